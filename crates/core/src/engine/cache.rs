@@ -1,0 +1,324 @@
+//! The views of all watched objects, never older than our own last write.
+//!
+//! Feeds and responses race each other. A response is kept only if its feed has not yet passed
+//! that version, and a feed's event only if no response has overtaken it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::{Id, agenda::Priority, subscriptions::Topic};
+use crate::{
+    api::{ApiError, Feed, FeedEvent},
+    views::{Key, Kind, Meta, Object, Ref, Version},
+};
+
+#[derive(Default)]
+pub struct Cache {
+    objects: BTreeMap<Kind, BTreeMap<Key, Entry>>,
+    /// The kind of a referrer, what it refers to, and its key.
+    links: BTreeSet<(Kind, Ref, Key)>,
+    feeds: BTreeMap<Feed, FeedState>,
+    /// Numbers every list of every feed.
+    lists: u32,
+    changes: Vec<(Topic, Priority)>,
+}
+
+struct Entry {
+    object: Object,
+    /// The last list that had this object.
+    list: u32,
+}
+
+#[derive(Default)]
+struct FeedState {
+    id: Id,
+    health: Health,
+    /// Whether a list has ever completed.
+    listed: bool,
+    /// The version up to which all changes have arrived. There is none during a list.
+    position: Option<Version>,
+    list: u32,
+    /// What responses have stored since this list was asked for, and so may be newer than it.
+    fetched: BTreeSet<Key>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Health {
+    /// Starting, or interrupted by a fault that should pass.
+    #[default]
+    Connecting,
+    Live,
+    Denied,
+    NotServed,
+}
+
+impl Health {
+    /// Whether the feed stays down until someone changes the cluster.
+    pub fn is_blocked(self) -> bool {
+        matches!(self, Self::Denied | Self::NotServed)
+    }
+}
+
+impl Cache {
+    pub fn get(&self, kind: Kind, key: &Key) -> Option<&Object> {
+        Some(&self.objects.get(&kind)?.get(key)?.object)
+    }
+
+    pub fn meta(&self, target: &Ref) -> Option<&Meta> {
+        self.get(target.kind, &target.key).map(Object::meta)
+    }
+
+    pub fn all(&self, kind: Kind) -> impl Iterator<Item = &Object> {
+        self.objects.get(&kind).into_iter().flat_map(BTreeMap::values).map(|entry| &entry.object)
+    }
+
+    /// The objects of one kind that refer to `target`.
+    pub fn linked(&self, kind: Kind, target: Ref) -> impl Iterator<Item = &Object> {
+        self.links
+            .range((kind, target.clone(), Key::first())..)
+            .take_while(move |link| link.0 == kind && link.1 == target)
+            .filter_map(move |(.., key)| self.get(kind, key))
+    }
+
+    pub fn health(&self, feed: &Feed) -> Health {
+        self.feeds.get(feed).map(|state| state.health).unwrap_or_default()
+    }
+
+    /// Whether an object that the cache lacks can be taken not to exist.
+    pub fn is_complete(&self, feed: &Feed) -> bool {
+        self.feeds.get(feed).is_some_and(|state| state.listed)
+    }
+
+    pub fn has_feed(&self, feed: &Feed) -> bool {
+        self.feeds.contains_key(feed)
+    }
+
+    pub fn feed_of(&self, id: Id) -> Option<Feed> {
+        self.feeds.iter().find(|(_, state)| state.id == id).map(|(feed, _)| feed.clone())
+    }
+
+    pub fn add_feed(&mut self, feed: Feed, id: Id) {
+        self.feeds.insert(feed, FeedState { id, ..FeedState::default() });
+    }
+
+    /// Forgets every other feed and its objects, and returns the feeds' ids.
+    pub fn retain_feeds(&mut self, wanted: &BTreeSet<Feed>) -> Vec<Id> {
+        let stopped: Vec<_> = self.feeds.extract_if(.., |feed, _| !wanted.contains(feed)).collect();
+        for (feed, _) in &stopped {
+            self.remove_where(feed, |_, _| true);
+        }
+        stopped.into_iter().map(|(_, state)| state.id).collect()
+    }
+
+    pub fn take_changes(&mut self) -> Vec<(Topic, Priority)> {
+        std::mem::take(&mut self.changes)
+    }
+
+    pub fn apply(&mut self, feed: &Feed, event: FeedEvent) {
+        let Some(mut state) = self.feeds.remove(feed) else { return };
+        let before = (state.health, state.listed);
+        match event {
+            FeedEvent::Listing => {
+                self.lists = self.lists.wrapping_add(1);
+                state.list = self.lists;
+                state.position = None;
+                state.fetched.clear();
+            }
+            FeedEvent::Page(objects) => {
+                for object in objects {
+                    // Only a response can be newer than the list. Any other version that looks
+                    // newer comes from before the server was restored from a backup.
+                    let may_be_ahead = state.fetched.contains(&object.meta().key);
+                    self.store(feed.kind, object, may_be_ahead, state.list, Priority::Backlog);
+                }
+            }
+            FeedEvent::Listed(version) => {
+                let fetched = std::mem::take(&mut state.fetched);
+                self.remove_where(feed, |key, entry| {
+                    let is_ahead = fetched.contains(key) && entry.object.meta().version > version;
+                    entry.list != state.list && !is_ahead
+                });
+                state.position = Some(version);
+                state.listed = true;
+            }
+            FeedEvent::Watching => state.health = Health::Live,
+            FeedEvent::Changed(object) => {
+                state.position = Some(object.meta().version.clone());
+                self.store(feed.kind, object, true, state.list, Priority::Fresh);
+            }
+            FeedEvent::Deleted(object) => {
+                let Meta { key, version, .. } = object.meta();
+                state.position = Some(version.clone());
+                if !self.get(feed.kind, key).is_some_and(|held| held.meta().version > *version) {
+                    self.remove(feed.kind, key);
+                }
+            }
+            FeedEvent::Failed(_, ApiError::Denied(_)) => state.health = Health::Denied,
+            FeedEvent::Failed(_, ApiError::NotServed) => state.health = Health::NotServed,
+            FeedEvent::Failed(..) if state.health.is_blocked() => {}
+            FeedEvent::Failed(..) => state.health = Health::Connecting,
+        }
+        if before != (state.health, state.listed) {
+            self.changes.push((Topic::Feed(feed.clone()), Priority::Backlog));
+        }
+        self.feeds.insert(feed.clone(), state);
+    }
+
+    /// Takes an object from a response. `known` is what the cache held when the request left.
+    pub fn learn(&mut self, kind: Kind, object: Object, known: Option<&Meta>) {
+        let Meta { key, version, .. } = object.meta();
+        let unchanged = self.get(kind, key).map(Object::meta) == known;
+        let Some((_, state)) = self.feeds.iter_mut().find(|(feed, _)| feed.covers(kind, key))
+        else {
+            return;
+        };
+        let is_news = match version {
+            Version::Number(_) => !state.position.as_ref().is_some_and(|at| at >= version),
+            // Without an order, all that is certain is that it is no older than `known`.
+            Version::Opaque(_) => unchanged,
+        };
+        if is_news {
+            if state.position.is_none() {
+                state.fetched.insert(key.clone());
+            }
+            self.store(kind, object, true, 0, Priority::Fresh);
+        }
+    }
+
+    /// Takes a 404, unless the name has been used again since the request left.
+    pub fn learn_absent(&mut self, target: &Ref, known: Option<&Meta>) {
+        if self.meta(target).map(|meta| &meta.uid) == known.map(|meta| &meta.uid) {
+            self.remove(target.kind, &target.key);
+        }
+    }
+
+    fn store(&mut self, kind: Kind, object: Object, keep_newer: bool, list: u32, why: Priority) {
+        let Meta { key, version, .. } = object.meta();
+        let mut list = list;
+        if let Some(held) = self.objects.entry(kind).or_default().get_mut(key) {
+            list = list.max(held.list);
+            held.list = list;
+            let held = &held.object.meta().version;
+            if held == version || (keep_newer && held > version) {
+                return;
+            }
+        }
+        let key = key.clone();
+        self.unlink(kind, &key, why);
+        for target in object.links() {
+            self.links.insert((kind, target.clone(), key.clone()));
+            self.changes.push((Topic::Linked(kind, target.clone()), why));
+        }
+        self.changes.push((Topic::Object(Ref::new(kind, &key)), why));
+        self.objects.entry(kind).or_default().insert(key, Entry { object, list });
+    }
+
+    fn remove(&mut self, kind: Kind, key: &Key) {
+        if self.unlink(kind, key, Priority::Fresh) {
+            self.changes.push((Topic::Object(Ref::new(kind, key)), Priority::Fresh));
+        }
+    }
+
+    /// Drops an object and its links. Tells whether there was one.
+    fn unlink(&mut self, kind: Kind, key: &Key, why: Priority) -> bool {
+        let entry = self.objects.get_mut(&kind).and_then(|objects| objects.remove(key));
+        for target in entry.iter().flat_map(|entry| entry.object.links()) {
+            self.links.remove(&(kind, target.clone(), key.clone()));
+            self.changes.push((Topic::Linked(kind, target.clone()), why));
+        }
+        entry.is_some()
+    }
+
+    fn remove_where(&mut self, feed: &Feed, is_gone: impl Fn(&Key, &Entry) -> bool) {
+        let entries = self.objects.get(&feed.kind).into_iter().flatten();
+        let gone =
+            entries.filter(|(key, entry)| feed.covers(feed.kind, key) && is_gone(key, entry));
+        for key in gone.map(|(key, _)| key.clone()).collect::<Vec<_>>() {
+            self.remove(feed.kind, &key);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use FeedEvent::*;
+
+    use super::*;
+    use crate::views::Scope;
+
+    const FEED: Feed = Feed::all(Kind::Claim);
+
+    fn claim(uid: &str, version: &str) -> Object {
+        let metadata = serde_json::json!({"name": "c", "uid": uid, "resourceVersion": version});
+        let json = serde_json::json!({"metadata": metadata}).to_string();
+        Object::decode(Kind::Claim, &json, &Scope::default()).unwrap()
+    }
+
+    fn cache_after(events: Vec<FeedEvent>) -> Cache {
+        let mut cache = Cache::default();
+        cache.add_feed(FEED, Id::default());
+        events.into_iter().for_each(|event| cache.apply(&FEED, event));
+        cache
+    }
+
+    fn listed(version: &str) -> Cache {
+        cache_after(vec![Listing, Page(vec![claim("u", version)]), Listed(version.into())])
+    }
+
+    fn held(cache: &Cache) -> Option<String> {
+        cache.all(Kind::Claim).next().map(|object| object.meta().version.to_string())
+    }
+
+    #[test]
+    fn a_late_event_does_not_undo_our_write() {
+        let mut cache = listed("9");
+        cache.learn(Kind::Claim, claim("u", "11"), None);
+        cache.apply(&FEED, Changed(claim("u", "10")));
+        assert_eq!(held(&cache).as_deref(), Some("11"));
+    }
+
+    #[test]
+    fn a_late_response_does_not_revive_a_deleted_object() {
+        let mut cache = listed("9");
+        cache.apply(&FEED, Deleted(claim("u", "11")));
+        cache.learn(Kind::Claim, claim("u", "10"), None);
+        assert_eq!(held(&cache), None);
+    }
+
+    #[test]
+    fn a_late_404_does_not_remove_a_new_object_of_that_name() {
+        let mut cache = listed("9");
+        cache.apply(&FEED, Changed(claim("new", "11")));
+        let old = claim("u", "9");
+        cache.learn_absent(&Ref::new(Kind::Claim, &old.meta().key), Some(old.meta()));
+        assert_eq!(held(&cache).as_deref(), Some("11"));
+    }
+
+    #[test]
+    fn a_relist_removes_what_vanished_but_not_what_is_newer_than_it() {
+        for (response, expected) in [("15", None), ("25", Some("25"))] {
+            let mut cache = listed("9");
+            cache.apply(&FEED, Listing);
+            cache.learn(Kind::Claim, claim("u", response), None);
+            cache.apply(&FEED, Listed("20".into()));
+            assert_eq!(held(&cache).as_deref(), expected);
+        }
+    }
+
+    #[test]
+    fn a_relist_follows_a_server_restored_from_a_backup() {
+        let mut cache = listed("900");
+        cache.apply(&FEED, Listing);
+        cache.apply(&FEED, Page(vec![claim("u", "5")]));
+        assert_eq!(held(&cache).as_deref(), Some("5"));
+    }
+
+    #[test]
+    fn an_unordered_response_is_kept_only_if_nothing_arrived_meanwhile() {
+        let mut cache = listed("a");
+        cache.learn(Kind::Claim, claim("u", "b"), Some(claim("u", "a").meta()));
+        assert_eq!(held(&cache).as_deref(), Some("b"));
+        cache.apply(&FEED, Changed(claim("u", "d")));
+        cache.learn(Kind::Claim, claim("u", "c"), Some(claim("u", "b").meta()));
+        assert_eq!(held(&cache).as_deref(), Some("d"));
+    }
+}

@@ -1,0 +1,219 @@
+//! The one loop that serves every role: cache, wake-ups, queue, retries, events and election.
+//!
+//! The caller passes each [`Input`] to [`Engine::handle`], then calls [`Engine::advance`] and
+//! carries out every [`Output`] at once, because leadership was checked for that instant. It
+//! calls `advance` again no later than [`Engine::deadline`].
+
+mod agenda;
+mod budget;
+mod cache;
+mod duty;
+mod elector;
+mod events;
+mod outbox;
+mod plan;
+mod report;
+mod subscriptions;
+mod troubles;
+mod work;
+
+use std::{collections::BTreeSet, time::Duration};
+
+pub use budget::Rate;
+use cache::Cache;
+pub use duty::Assignment;
+use duty::Duty;
+pub use elector::{Election, sanitize};
+pub use events::{Event, Tone};
+use outbox::Outbox;
+pub use outbox::{Id, Output};
+pub use plan::{Context, Needs, Plan, Planner, Reason, Step, Wait};
+pub use report::{Meter, Pause, QueueReport, Report, RoleReport, Sample};
+use troubles::Troubles;
+pub use troubles::{RECHECK, Trouble};
+pub use work::Tuning;
+
+use crate::{
+    api::{ApiError, FeedEvent, Response},
+    csi::{CallResult, Driver},
+    time::{Instant, Now},
+    views::{Meta, Object, Ref, Scope},
+};
+
+/// Plans in one `advance`, so that a long queue cannot hold up a renewal or age the clock reading.
+const PLANS_PER_ADVANCE: usize = 512;
+
+#[derive(Debug)]
+pub enum Input {
+    Feed(Id, FeedEvent),
+    Response(Id, Response),
+    Reply(Id, CallResult),
+    /// The driver is connected and ready, or (`None`) its socket has closed.
+    Driver(Option<Driver>),
+    /// Take no new work, finish what is under way, and give up the Leases.
+    Stop,
+}
+
+pub struct Engine {
+    shared: Shared,
+    duties: Vec<Duty>,
+    /// The duty that has the next turn, so that none is starved by another's backlog.
+    turn: usize,
+}
+
+/// What all roles share.
+struct Shared {
+    now: Now,
+    cache: Cache,
+    scope: Scope,
+    outbox: Outbox,
+    troubles: Troubles,
+    rng: fastrand::Rng,
+    meter: Box<dyn Meter>,
+    /// How long calls in flight may take to finish once their role has to stop.
+    grace: Duration,
+}
+
+impl Engine {
+    /// `seed` must differ between processes: it is what tells two with one host name apart.
+    pub fn new(
+        assignments: Vec<Assignment>,
+        grace: Duration,
+        seed: u64,
+        meter: Box<dyn Meter>,
+    ) -> Self {
+        let shared = Shared {
+            now: Now::default(),
+            cache: Cache::default(),
+            scope: Scope::default(),
+            outbox: Outbox::default(),
+            troubles: Troubles::default(),
+            rng: fastrand::Rng::with_seed(seed),
+            meter,
+            grace,
+        };
+        Self { shared, duties: assignments.into_iter().map(Duty::new).collect(), turn: 0 }
+    }
+
+    pub fn handle(&mut self, input: Input, now: Now) {
+        let shared = &mut self.shared;
+        shared.now = now;
+        match input {
+            Input::Feed(id, event) => {
+                if let Some(feed) = shared.cache.feed_of(id) {
+                    shared.troubles.note_feed(&feed, &event, now.instant);
+                    shared.cache.apply(&feed, event);
+                }
+            }
+            Input::Response(id, response) => {
+                shared.outbox.finish(id);
+                if let Some(duty) = self.duties.iter_mut().find(|duty| duty.awaits(id)) {
+                    duty.handle_response(id, response, shared);
+                }
+            }
+            Input::Reply(id, result) => {
+                if let Some(duty) = self.duties.iter_mut().find(|duty| duty.awaits(id)) {
+                    duty.handle_reply(id, result, shared);
+                }
+            }
+            Input::Driver(driver) => {
+                let name = driver.as_ref().map(|driver| driver.name.clone());
+                if name.is_some() && name != shared.scope.driver {
+                    // Views hold only one driver's details, so they have to be listed again.
+                    shared.scope.driver = name;
+                    shared.follow(&BTreeSet::new());
+                }
+                self.duties.iter_mut().for_each(|duty| duty.set_driver(driver.as_ref(), shared));
+            }
+            Input::Stop => self.duties.iter_mut().for_each(Duty::stop),
+        }
+    }
+
+    /// Does all that can be done now.
+    pub fn advance(&mut self, now: Now) -> impl Iterator<Item = Output> {
+        let (shared, duties) = (&mut self.shared, &mut self.duties);
+        shared.now = now;
+        let changes = shared.cache.take_changes();
+        for duty in duties.iter_mut() {
+            duty.govern(shared);
+            duty.wake(&changes, shared);
+        }
+
+        let (mut plans, mut idle) = (0, 0);
+        while idle < duties.len() && plans < PLANS_PER_ADVANCE && shared.has_room() {
+            self.turn = (self.turn + 1) % duties.len();
+            if duties[self.turn].step(shared) {
+                (plans, idle) = (plans + 1, 0);
+            } else {
+                idle += 1;
+            }
+        }
+
+        for duty in duties.iter_mut() {
+            // Those plans may have been the last that a stopping role was waiting for.
+            duty.govern(shared);
+            duty.send_events(shared);
+        }
+        shared.follow(&duties.iter().flat_map(Duty::feeds).collect());
+        shared.outbox.drain()
+    }
+
+    /// When `advance` is due if no input comes first.
+    pub fn deadline(&self) -> Option<Instant> {
+        let pause = self.shared.outbox.pause(self.shared.now.instant);
+        self.duties.iter().filter_map(|duty| duty.deadline(&self.shared)).chain(pause).min()
+    }
+
+    /// Whether [`Input::Stop`] has run its course.
+    pub fn is_finished(&self) -> bool {
+        self.duties.iter().all(|duty| duty.is_finished(self.shared.now.instant))
+    }
+
+    pub fn report(&self, now: Instant) -> Report {
+        Report {
+            roles: self.duties.iter().flat_map(|duty| duty.report(&self.shared, now)).collect(),
+            troubles: self.shared.troubles.current(now).cloned().collect(),
+        }
+    }
+}
+
+impl Shared {
+    fn has_room(&self) -> bool {
+        self.outbox.has_room(self.now.instant)
+    }
+
+    /// Starts and stops feeds until exactly these are running.
+    fn follow(&mut self, wanted: &BTreeSet<crate::api::Feed>) {
+        for id in self.cache.retain_feeds(wanted) {
+            self.outbox.cancel(id);
+        }
+        for feed in wanted {
+            if !self.cache.has_feed(feed) {
+                let id = self.outbox.watch(feed.clone(), self.scope.clone());
+                self.cache.add_feed(feed.clone(), id);
+            }
+        }
+    }
+
+    /// Puts what a response says about an object into the cache. `known` is what the cache held
+    /// when the request left. Gives the object's metadata, or `None` if it does not exist.
+    fn absorb(
+        &mut self,
+        target: &Ref,
+        known: Option<&Meta>,
+        response: Response,
+    ) -> Result<Option<Meta>, ApiError> {
+        let body = match response {
+            Err(ApiError::NotFound) => {
+                self.cache.learn_absent(target, known);
+                return Ok(None);
+            }
+            response => response?,
+        };
+        let object = Object::decode(target.kind, &String::from_utf8_lossy(&body), &self.scope)
+            .map_err(|error| ApiError::Failing(format!("the response is malformed: {error}")))?;
+        let meta = object.meta().clone();
+        self.cache.learn(target.kind, object, known);
+        Ok(Some(meta))
+    }
+}

@@ -1,0 +1,433 @@
+//! Runs one planner over its subjects: takes each step, and plans again with what came of it.
+
+mod calls;
+mod requests;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
+
+use tracing::debug;
+
+use self::requests::SentRequest;
+use super::{
+    Context, Event, Id, Needs, Plan, Rate, Reason, RoleReport, Sample, Shared, Step, Wait,
+    agenda::{Agenda, Gate, Priority, Ticket},
+    budget::Budgets,
+    events::Recorder,
+    plan::{Account, Mind, Progress, Trail},
+    subscriptions::{Subscriptions, Topic},
+};
+use crate::{
+    api::{Feed, Request},
+    csi::{Call, Driver, Method, Secrets},
+    roles::Role,
+    time::{Backoff, Instant},
+    views::{Key, Kind, Ref},
+};
+
+/// A subject that needs more steps than this in a row is fighting another writer, and backs off.
+const MAX_STEPS: u32 = 64;
+
+/// The flags that every role has.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Tuning {
+    /// The deadline of each call.
+    pub timeout: Duration,
+    /// How many subjects of one kind may be calling the driver.
+    pub workers: usize,
+    pub backoff: Backoff,
+    pub rate: Option<Rate>,
+    /// How often every subject is planned again. Zero is never.
+    pub resync: Duration,
+}
+
+pub struct Work {
+    /// The role that owns the Lease and the queue.
+    pub role: Role,
+    pub tunings: BTreeMap<Role, Tuning>,
+    pub mind: Box<dyn Mind>,
+    pub recorder: Recorder,
+    /// While set, only subjects that are under way are planned, and no call starts.
+    draining: bool,
+    tasks: BTreeMap<Ref, Task>,
+    agenda: Agenda,
+    subscriptions: Subscriptions,
+    budgets: Budgets,
+    busy_workers: BTreeMap<(Role, Kind), usize>,
+    requests: BTreeMap<Id, SentRequest>,
+    calls: BTreeMap<Id, (Ref, Method)>,
+    /// Calls that ended without the driver's word on them.
+    unresolved: BTreeSet<(Ref, Method)>,
+    /// When a subject with such a call last needed nothing more.
+    abandoned_at: Option<Instant>,
+    next_resync: Option<Instant>,
+}
+
+/// The engine's notes on a subject that is not settled.
+#[derive(Default)]
+struct Task {
+    progress: Progress,
+    secrets: BTreeMap<Key, Result<Secrets, String>>,
+    calls: Vec<Call>,
+    is_requesting: bool,
+    /// Since when it has been under way, as opposed to waiting for something.
+    started: Option<Instant>,
+    waiting: Option<(Reason, Instant)>,
+    /// The object whose guard failed, to be read before the next plan.
+    conflicted: Option<Ref>,
+    /// Whether changes are ignored until its timer fires.
+    is_held: bool,
+    steps: u32,
+    conflicts: u32,
+    failures: u32,
+    /// The warnings that it last came to wait with.
+    warnings: Vec<Event>,
+}
+
+impl Work {
+    pub fn new(role: Role, tunings: BTreeMap<Role, Tuning>, mind: Box<dyn Mind>) -> Self {
+        Self {
+            role,
+            budgets: Budgets::new(tunings.iter().map(|(role, tuning)| (*role, tuning.rate))),
+            tunings,
+            mind,
+            recorder: Recorder::default(),
+            draining: false,
+            tasks: BTreeMap::new(),
+            agenda: Agenda::default(),
+            subscriptions: Subscriptions::default(),
+            busy_workers: BTreeMap::new(),
+            requests: BTreeMap::new(),
+            calls: BTreeMap::new(),
+            unresolved: BTreeSet::new(),
+            abandoned_at: None,
+            next_resync: None,
+        }
+    }
+
+    /// Plans every subject, now and after each resync period.
+    pub fn start(&mut self, needs: &Needs, shared: &mut Shared) {
+        self.draining = false;
+        let resync = self.tunings[&self.role].resync;
+        self.next_resync = (!resync.is_zero()).then(|| shared.now.instant + resync);
+        // Events expire, so a warning that still holds is worth repeating.
+        self.tasks.values_mut().for_each(|task| task.warnings.clear());
+        let mut subjects = self.mind.remembered();
+        for &kind in &needs.subjects {
+            subjects
+                .extend(shared.cache.all(kind).map(|object| Ref::new(kind, &object.meta().key)));
+        }
+        subjects.iter().for_each(|subject| self.wake(subject, Priority::Backlog, shared));
+    }
+
+    /// Lets only what is under way go on.
+    pub fn drain(&mut self, shared: &mut Shared) {
+        (self.draining, self.next_resync) = (true, None);
+        self.agenda = Agenda::default();
+        self.tasks.values_mut().for_each(|task| task.is_held = false);
+        for subject in self.tasks.keys().cloned().collect::<Vec<_>>() {
+            self.wake(&subject, Priority::Continuing, shared);
+        }
+    }
+
+    pub fn is_drained(&self) -> bool {
+        self.tasks.values().all(|task| task.started.is_none())
+    }
+
+    /// Cancels all that is in flight. Only the planner's memories are left.
+    pub fn halt(&mut self, shared: &mut Shared) {
+        self.cancel_calls(shared);
+        std::mem::take(&mut self.requests).into_keys().for_each(|id| shared.outbox.cancel(id));
+        self.tasks.clear();
+        self.busy_workers.clear();
+        self.agenda = Agenda::default();
+        self.subscriptions = Subscriptions::default();
+        self.next_resync = None;
+    }
+
+    /// Forgets what another process may have made untrue.
+    pub fn forget(&mut self) {
+        self.mind.forget();
+        self.unresolved.clear();
+        self.abandoned_at = None;
+    }
+
+    pub fn awaits(&self, id: Id) -> bool {
+        self.requests.contains_key(&id) || self.calls.contains_key(&id) || self.recorder.awaits(id)
+    }
+
+    /// The feeds that only some plans need.
+    pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
+        self.subscriptions.feeds()
+    }
+
+    /// Queues the subjects that these changes or their timers concern.
+    pub fn notice(&mut self, changes: &[(Topic, Priority)], needs: &Needs, shared: &mut Shared) {
+        let now = shared.now.instant;
+        for (topic, priority) in changes {
+            let mut woken: Vec<_> = self.subscriptions.subscribers(topic).cloned().collect();
+            if let Topic::Object(object) = topic {
+                woken.extend(needs.subjects.contains(&object.kind).then(|| object.clone()));
+            }
+            woken.iter().for_each(|subject| self.wake(subject, *priority, shared));
+        }
+        while let Some(subject) = self.agenda.pop_timer(now) {
+            self.tasks.entry(subject.clone()).or_default().is_held = false;
+            shared.meter.record(self.role, Sample::Retried(subject.kind));
+            self.wake(&subject, Priority::Fresh, shared);
+        }
+        if self.next_resync.is_some_and(|at| at <= now) {
+            self.start(needs, shared);
+        }
+    }
+
+    fn wake(&mut self, subject: &Ref, priority: Priority, shared: &mut Shared) {
+        let task = self.tasks.get(subject);
+        let is_deaf = task.is_some_and(|task| task.is_requesting || task.is_held);
+        let is_under_way = task.is_some_and(|task| task.started.is_some());
+        if is_deaf || (self.draining && !is_under_way) {
+            return;
+        }
+        if self.agenda.push(subject, priority, shared.now.instant) && !is_under_way {
+            shared.meter.record(self.role, Sample::Queued(subject.kind));
+        }
+    }
+
+    /// When a queued subject can next have its turn, if time is all that it waits for.
+    fn opens_at(&self, gate: Gate, priority: Priority) -> Option<Instant> {
+        match gate {
+            // New work waits for the events of the old, so that no outcome is dropped.
+            _ if priority != Priority::Continuing && self.recorder.is_full() => None,
+            Gate::None => Some(Instant::default()),
+            Gate::Worker(role, kind) => self.has_worker(role, kind).then(Instant::default),
+            Gate::Token(role) => Some(self.budgets.next_token(role)),
+        }
+    }
+
+    fn has_worker(&self, role: Role, kind: Kind) -> bool {
+        self.busy_workers.get(&(role, kind)).copied().unwrap_or(0) < self.tunings[&role].workers
+    }
+
+    /// Gives the next subject its turn. Tells whether there was one.
+    pub fn step(&mut self, driver: &Driver, shared: &mut Shared) -> bool {
+        let now = shared.now.instant;
+        let heads = self.agenda.heads();
+        let open = heads
+            .filter(|head| self.opens_at(head.gate, head.priority).is_some_and(|at| at <= now));
+        let Some(ticket) = open.min_by_key(Ticket::rank) else { return false };
+        let Some(subject) = self.agenda.take(ticket) else { return false };
+        self.agenda.set_timer(&subject, None);
+        let mut task = self.tasks.remove(&subject).unwrap_or_default();
+        if task.started.is_none() && ticket.gate == Gate::None {
+            shared.meter.record(self.role, Sample::Started(subject.kind, now.since(ticket.issued)));
+        }
+        if !self.run(&subject, &mut task, ticket, driver, shared) {
+            self.tasks.insert(subject, task);
+        }
+        true
+    }
+
+    /// Plans a subject and takes the step. Tells whether the subject is settled.
+    fn run(
+        &mut self,
+        subject: &Ref,
+        task: &mut Task,
+        mut ticket: Ticket,
+        driver: &Driver,
+        shared: &mut Shared,
+    ) -> bool {
+        let gate = loop {
+            let (plan, trail) = self.plan(subject, task, driver, shared);
+            let sent = match plan {
+                Ok(()) => {
+                    self.rest(subject, task, None, trail, shared);
+                    return true;
+                }
+                Err(Step::Wait(wait)) => {
+                    self.rest(subject, task, Some(wait), trail, shared);
+                    return false;
+                }
+                Err(Step::Worker(_) | Step::Call(..)) if self.draining => {
+                    self.rest(subject, task, Some(Reason::Stopping.wait()), trail, shared);
+                    return false;
+                }
+                Err(Step::Worker(role)) if self.has_worker(role, subject.kind) => {
+                    *self.busy_workers.entry((role, subject.kind)).or_default() += 1;
+                    task.progress.workers.push(role);
+                    task.started.get_or_insert(shared.now.instant);
+                    ticket.priority = Priority::Continuing;
+                    continue;
+                }
+                Err(Step::Worker(role)) => {
+                    task.progress.confirmed.clear();
+                    Err(Gate::Worker(role, subject.kind))
+                }
+                Err(_) if task.steps >= MAX_STEPS => {
+                    let backoff = self.tunings[&self.role].backoff;
+                    self.back_off(subject, task, backoff, shared);
+                    task.is_held = true;
+                    Ok(())
+                }
+                Err(Step::Request(request)) => {
+                    self.send(subject, task, *request, trail.account, shared)
+                }
+                Err(Step::Call(calls, events)) => {
+                    self.call(subject, task, calls, events, trail.account, shared)
+                }
+            };
+            match sent {
+                Ok(()) => return false,
+                Err(gate) => break gate,
+            }
+        };
+        let reason =
+            if matches!(gate, Gate::Token(_)) { Reason::RateLimit } else { Reason::Worker };
+        task.wait_for(reason, shared.now.instant);
+        self.agenda.park(subject.clone(), gate, ticket);
+        false
+    }
+
+    fn plan(
+        &mut self,
+        subject: &Ref,
+        task: &Task,
+        driver: &Driver,
+        shared: &mut Shared,
+    ) -> (Plan, Trail) {
+        let account = Account { role: self.role, failure: self.role.failure_reason() };
+        let mut cx = Context {
+            now: shared.now,
+            driver,
+            calls: &task.calls,
+            is_stopping: self.draining,
+            subject,
+            replaced: false,
+            cache: &shared.cache,
+            progress: &task.progress,
+            trail: Trail { topics: Vec::new(), events: Vec::new(), warnings: Vec::new(), account },
+        };
+        let plan = match &task.conflicted {
+            Some(object) => Err(Step::Request(Box::new(Request::get(object.clone())))),
+            None => self.mind.plan(&mut cx),
+        };
+        let mut trail = cx.trail;
+        trail.events.drain(..).for_each(|event| self.emit(event, shared));
+        (plan, trail)
+    }
+
+    /// Leaves a subject alone until its wait ends or something that its plan read changes.
+    fn rest(
+        &mut self,
+        subject: &Ref,
+        task: &mut Task,
+        wait: Option<Wait>,
+        trail: Trail,
+        shared: &mut Shared,
+    ) {
+        let now = shared.now.instant;
+        for warning in trail.warnings.iter().filter(|warning| !task.warnings.contains(warning)) {
+            self.emit(warning.clone(), shared);
+        }
+        task.warnings = trail.warnings;
+        self.subscriptions.replace(subject, trail.topics);
+        self.end_turn(subject, task);
+        let was_active = task.started.is_some() || task.waiting.is_some();
+        if task.calls.is_empty() {
+            (task.steps, task.failures) = (0, 0);
+            let took = task.started.take().map(|started| now.since(started)).unwrap_or_default();
+            shared.meter.record(self.role, Sample::Worked(subject.kind, took));
+        }
+        let (kind, object) = (subject.kind.resource().kind, &subject.key);
+        if let Some(Wait { reason, until }) = wait {
+            debug!(kind, %object, reason = <&str>::from(reason), "Waiting");
+            task.wait_for(reason, now);
+            self.agenda.set_timer(subject, until);
+        } else if was_active {
+            debug!(kind, %object, "Settled");
+            self.abandon_calls(subject, now);
+        }
+    }
+
+    /// Forgets what was gathered for a call, and frees the workers unless one is in flight.
+    fn end_turn(&mut self, subject: &Ref, task: &mut Task) {
+        let workers = std::mem::take(&mut task.progress).workers;
+        task.secrets.clear();
+        if !task.calls.is_empty() {
+            task.progress.workers = workers;
+            return;
+        }
+        for role in workers {
+            self.busy_workers.entry((role, subject.kind)).and_modify(|busy| *busy -= 1);
+        }
+    }
+
+    fn back_off(&mut self, subject: &Ref, task: &mut Task, backoff: Backoff, shared: &mut Shared) {
+        task.failures = task.failures.saturating_add(1);
+        let until = shared.now.instant + backoff.delay(task.failures);
+        self.postpone(subject, task, Reason::ApiServer, until, shared);
+    }
+
+    /// Plans a subject again later, although its plan did not ask to wait.
+    fn postpone(
+        &mut self,
+        subject: &Ref,
+        task: &mut Task,
+        reason: Reason,
+        until: Instant,
+        shared: &Shared,
+    ) {
+        debug!(kind = subject.kind.resource().kind, object = %subject.key, reason = <&str>::from(reason), "Waiting");
+        self.end_turn(subject, task);
+        task.steps = 0;
+        task.wait_for(reason, shared.now.instant);
+        self.agenda.set_timer(subject, Some(until));
+    }
+
+    fn emit(&mut self, event: Event, shared: &mut Shared) {
+        let source = event.role.component(shared.scope.driver.as_deref().unwrap_or_default());
+        self.recorder.push(event, source, shared);
+    }
+
+    /// Whether no state is being written or waiting to be.
+    fn is_quiet(&self) -> bool {
+        self.requests.is_empty()
+            && self.agenda.heads().all(|head| matches!(head.gate, Gate::Worker(..)))
+    }
+
+    pub fn send_events(&mut self, shared: &mut Shared) {
+        self.recorder.send(self.is_quiet(), &mut self.budgets, shared);
+    }
+
+    pub fn deadline(&self, shared: &Shared) -> Option<Instant> {
+        let turns = self.agenda.heads().filter_map(|head| self.opens_at(head.gate, head.priority));
+        let event = self.recorder.next(self.is_quiet(), &self.budgets).map(|(_, at)| at);
+        let sends = turns.chain(event).filter(|_| shared.has_room());
+        sends.chain(self.agenda.next_timer()).chain(self.next_resync).min()
+    }
+
+    pub fn report(&self, report: &mut RoleReport, now: Instant) {
+        for (subject, task) in &self.tasks {
+            if let Some((reason, since)) = task.waiting {
+                let (count, longest) = report.waits.entry(reason).or_default();
+                (*count, *longest) = (*count + 1, now.since(since).max(*longest));
+            }
+            if let Some(age) = task.started.map(|at| now.since(at)) {
+                let queue = report.queues.entry(subject.kind).or_default();
+                (queue.unfinished, queue.longest) =
+                    (queue.unfinished + age, queue.longest.max(age));
+            }
+        }
+        for subject in self.agenda.queued() {
+            report.queues.entry(subject.kind).or_default().depth += 1;
+        }
+    }
+}
+
+impl Task {
+    /// The clock keeps running for as long as the subject has been unsettled.
+    fn wait_for(&mut self, reason: Reason, now: Instant) {
+        self.waiting = Some((reason, self.waiting.map_or(now, |(_, since)| since)));
+    }
+}

@@ -1,0 +1,175 @@
+//! A subject's requests, and what to do when they fail.
+
+use std::time::Duration;
+
+use super::{Task, Work};
+use crate::{
+    api::{ApiError, Request, Response, Verb},
+    engine::{
+        Event, Id, Reason, Shared, Tone,
+        agenda::{Gate, Priority},
+        plan::Account,
+        troubles::RECHECK,
+    },
+    time::Backoff,
+    views::{Kind, Meta, Ref, secret},
+};
+
+/// Short, so that work resumes soon after an outage of any length.
+const OUTAGE: Backoff = Backoff { start: Duration::from_millis(250), max: Duration::from_secs(4) };
+const CONFLICTS: Backoff =
+    Backoff { start: Duration::from_millis(16), max: Duration::from_secs(1) };
+/// Conflicts and server faults are expected now and then. This many in a row are not.
+const PERSISTENT: u32 = 3;
+
+pub struct SentRequest {
+    subject: Ref,
+    request: Request,
+    account: Account,
+    /// What the cache held of the target when the request left.
+    known: Option<Meta>,
+}
+
+impl Work {
+    /// Sends a request, or names the gate to wait behind.
+    pub(super) fn send(
+        &mut self,
+        subject: &Ref,
+        task: &mut Task,
+        request: Request,
+        account: Account,
+        shared: &mut Shared,
+    ) -> Result<(), Gate> {
+        let now = shared.now.instant;
+        if now < self.budgets.next_token(account.role) {
+            return Err(Gate::Token(account.role));
+        }
+        // Access to Secrets is often granted by name, so one refusal says nothing of the next.
+        if request.target.kind != Kind::Secret
+            && let Some(until) = shared.troubles.hold_back(request.permission(), now)
+        {
+            task.give_way();
+            self.postpone(subject, task, Reason::Unavailable, until, shared);
+            return Ok(());
+        }
+        self.budgets.try_take(account.role, now);
+        task.is_requesting = true;
+        task.started.get_or_insert(now);
+        task.steps += 1;
+        let known = shared.cache.meta(&request.target).cloned();
+        let id = shared.outbox.request(request.clone());
+        self.requests.insert(id, SentRequest { subject: subject.clone(), request, account, known });
+        Ok(())
+    }
+
+    pub fn handle_response(&mut self, id: Id, response: Response, shared: &mut Shared) {
+        let Some(sent) = self.requests.remove(&id) else {
+            return self.recorder.handle_response(id, response, shared);
+        };
+        let subject = sent.subject.clone();
+        let mut task = self.tasks.remove(&subject).unwrap_or_default();
+        task.is_requesting = false;
+        let error = response.as_ref().err();
+        shared.troubles.note(sent.request.permission(), error, shared.now.instant);
+        let goes_on = match task.take_in(&sent, response, shared) {
+            Ok(()) => true,
+            Err(error) => self.recover(&sent, &mut task, error, shared),
+        };
+        self.tasks.insert(subject.clone(), task);
+        if goes_on {
+            self.wake(&subject, Priority::Continuing, shared);
+        }
+    }
+
+    /// Deals with a failed request. Tells whether to plan again at once.
+    fn recover(
+        &mut self,
+        sent: &SentRequest,
+        task: &mut Task,
+        error: ApiError,
+        shared: &mut Shared,
+    ) -> bool {
+        let (subject, now) = (&sent.subject, shared.now.instant);
+        match &error {
+            ApiError::Conflict => {
+                task.conflicted = Some(sent.request.target.clone());
+                task.conflicts = task.conflicts.saturating_add(1);
+                if task.conflicts < PERSISTENT {
+                    return true;
+                }
+                let until = now + CONFLICTS.delay(task.conflicts).mul_f64(shared.rng.f64());
+                self.postpone(subject, task, Reason::ApiServer, until, shared);
+                task.is_held = true;
+                return false;
+            }
+            ApiError::Throttled(delay) => {
+                shared.outbox.pause_until(now + *delay);
+                task.steps -= task.steps.min(1);
+                return true;
+            }
+            ApiError::Unreachable(_) => {
+                self.back_off(subject, task, OUTAGE, shared);
+                return false;
+            }
+            ApiError::Failing(_) | ApiError::Expired => {
+                self.back_off(subject, task, OUTAGE, shared);
+                if task.failures < PERSISTENT {
+                    return false;
+                }
+            }
+            ApiError::Denied(_) | ApiError::NotServed => {
+                task.give_way();
+                self.postpone(subject, task, Reason::Unavailable, now + RECHECK, shared);
+            }
+            ApiError::Refused(_) | ApiError::NotFound => {
+                task.give_way();
+                self.back_off(subject, task, self.tunings[&sent.account.role].backoff, shared);
+            }
+        }
+        if let Some(meta) = shared.cache.meta(subject) {
+            let Account { role, failure } = sent.account;
+            let message = format!("Cannot {} {}: {error}", sent.request.verb, sent.request.target);
+            let warning = Event::new(role, subject.kind, meta, Tone::Warning, failure, message);
+            if !task.warnings.contains(&warning) {
+                task.warnings = vec![warning.clone()];
+                self.emit(warning, shared);
+            }
+        }
+        false
+    }
+}
+
+impl Task {
+    /// A refusal will not pass by itself, so a stopping role does not wait for this subject.
+    fn give_way(&mut self) {
+        self.started = self.started.filter(|_| !self.calls.is_empty());
+    }
+
+    fn take_in(
+        &mut self,
+        sent: &SentRequest,
+        response: Response,
+        shared: &mut Shared,
+    ) -> Result<(), ApiError> {
+        let SentRequest { request, known, .. } = sent;
+        let target = &request.target;
+        if target.kind == Kind::Secret {
+            let secrets = match response {
+                Err(ApiError::NotFound) => Err("it does not exist".to_owned()),
+                response => secret::decode(&response?),
+            };
+            self.secrets.insert(target.key.clone(), secrets);
+            return Ok(());
+        }
+        let stored = shared.absorb(target, known.as_ref(), response)?;
+        self.conflicted = None;
+        self.progress.confirmed.push(target.clone());
+        if request.verb != Verb::Get {
+            self.conflicts = 0;
+            if stored.is_some() && stored == *known {
+                self.progress.ignored = Some(Box::new(request.clone()));
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,194 @@
+//! Lists a set of objects, watches it from there, and lists again when the watch cannot resume.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::Full;
+use outrigger_core::{
+    api::{ApiError, Extent, Feed, FeedEvent, Verb},
+    engine::{Id, Input, RECHECK},
+    time::Backoff,
+    views::{Object, Scope},
+};
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use tokio::{
+    sync::mpsc::Sender,
+    time::{Instant, sleep_until, timeout},
+};
+
+use crate::{Client, client::escape, status, transport::next_chunk};
+
+/// Pages are sized to about this, so that memory does not depend on how large the objects are.
+const PAGE_BYTES: usize = 1 << 20;
+const FIRST_PAGE: usize = 100;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
+const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
+const RETRY: Backoff = Backoff { start: Duration::from_millis(200), max: Duration::from_secs(3) };
+
+#[derive(Deserialize)]
+struct Page<'a> {
+    metadata: Position,
+    #[serde(borrow)]
+    items: Option<Vec<&'a RawValue>>,
+}
+
+#[derive(Deserialize)]
+struct Bookmark {
+    metadata: Position,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    #[serde(default)]
+    r#continue: String,
+}
+
+#[derive(Deserialize)]
+struct WatchEvent<'a> {
+    r#type: &'a str,
+    #[serde(borrow)]
+    object: &'a RawValue,
+}
+
+struct Follower<'a> {
+    client: &'a Client,
+    id: Id,
+    feed: Feed,
+    scope: Scope,
+    inputs: Sender<Input>,
+    /// The version to watch from. Without one, a list comes first.
+    position: Option<String>,
+}
+
+impl Client {
+    /// Sends the feed's events to `inputs`, until the future is dropped.
+    pub async fn follow(&self, id: Id, feed: Feed, scope: Scope, inputs: Sender<Input>) {
+        let kind = feed.kind;
+        let mut follower = Follower { client: self, id, feed, scope, inputs, position: None };
+        let mut failures = 0;
+        loop {
+            let started = Instant::now();
+            let (verb, result) = match follower.position.clone() {
+                None => (Verb::List, follower.list().await),
+                Some(position) => (Verb::Watch, follower.watch(&position).await),
+            };
+            if matches!(result, Err(ApiError::Expired | ApiError::NotServed)) {
+                follower.position = None;
+            }
+            let ran_long = verb == Verb::Watch && started.elapsed() > RETRY.max;
+            failures = if ran_long { 0 } else { failures };
+            let resume_at = match &result {
+                Ok(()) if verb == Verb::List => continue,
+                Err(ApiError::NotServed) if self.try_next_version(kind) => continue,
+                Err(ApiError::Denied(_) | ApiError::NotServed) => Instant::now() + RECHECK,
+                Err(ApiError::Throttled(delay)) => Instant::now() + *delay,
+                // Counted from the start, so that only attempts that end at once are spaced out.
+                _ => {
+                    failures += 1;
+                    started + RETRY.delay(failures).mul_f64(0.5 + fastrand::f64() / 2.0)
+                }
+            };
+            if let Err(error) = result {
+                follower.report(FeedEvent::Failed(verb, error)).await;
+            }
+            sleep_until(resume_at).await;
+        }
+    }
+}
+
+impl Follower<'_> {
+    async fn list(&mut self) -> Result<(), ApiError> {
+        self.report(FeedEvent::Listing).await;
+        let mut query = format!("limit={FIRST_PAGE}");
+        loop {
+            let transport = self.client.transport(self.feed.kind);
+            let body = transport.fetch(self.request(&query)?, REQUEST_TIMEOUT).await?;
+            let Page { metadata, items } = serde_json::from_slice(&body).map_err(malformed)?;
+            let items = items.unwrap_or_default();
+            let limit = (PAGE_BYTES * items.len() / body.len()).max(10);
+            let objects = items.iter().filter_map(|item| self.decode(item).ok()).collect();
+            self.report(FeedEvent::Page(objects)).await;
+            if metadata.r#continue.is_empty() {
+                self.report(FeedEvent::Listed((*metadata.resource_version).into())).await;
+                self.position = Some(metadata.resource_version);
+                return Ok(());
+            }
+            query = format!("limit={limit}&continue={}", escape(&metadata.r#continue));
+        }
+    }
+
+    async fn watch(&mut self, position: &str) -> Result<(), ApiError> {
+        let (position, seconds) = (escape(position), fastrand::u64(WATCH_SECONDS));
+        let query = format!(
+            "watch=true&allowWatchBookmarks=true&resourceVersion={position}&timeoutSeconds={seconds}"
+        );
+        let transport = self.client.transport(self.feed.kind);
+        let mut body = transport.open(self.request(&query)?, REQUEST_TIMEOUT).await?;
+        self.report(FeedEvent::Watching).await;
+        let events = async {
+            let mut line = Vec::new();
+            while let Some(chunk) = next_chunk(&mut body).await? {
+                for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
+                    line.extend_from_slice(piece);
+                    if line.ends_with(b"\n") {
+                        self.take_event(&std::mem::take(&mut line)).await?;
+                    }
+                }
+            }
+            Ok(())
+        };
+        // The server ends the watch first, unless the stream has silently died.
+        timeout(Duration::from_secs(seconds) + REQUEST_TIMEOUT, events).await.unwrap_or(Ok(()))
+    }
+
+    async fn take_event(&mut self, line: &[u8]) -> Result<(), ApiError> {
+        // After an event that cannot be understood, only a list tells what it was about.
+        let position = self.position.take();
+        let WatchEvent { r#type, object } = serde_json::from_slice(line).map_err(malformed)?;
+        self.position = Some(match r#type {
+            "ERROR" => {
+                self.position = position;
+                return Err(status::of_event(object.get()));
+            }
+            "BOOKMARK" => {
+                let bookmark: Bookmark = serde_json::from_str(object.get()).map_err(malformed)?;
+                bookmark.metadata.resource_version
+            }
+            _ => {
+                let object = self.decode(object)?;
+                let version = object.meta().version.to_string();
+                let event =
+                    if r#type == "DELETED" { FeedEvent::Deleted } else { FeedEvent::Changed };
+                self.report(event(object)).await;
+                version
+            }
+        });
+        Ok(())
+    }
+
+    fn request(&self, query: &str) -> Result<http::Request<Full<Bytes>>, ApiError> {
+        let collection = self.client.collection(self.feed.kind, self.feed.namespace());
+        let selector = match &self.feed.extent {
+            Extent::Object(key) => format!("&fieldSelector=metadata.name%3D{}", escape(key.name())),
+            Extent::All | Extent::Namespace(_) => String::new(),
+        };
+        let request = http::Request::get(format!("{collection}?{query}{selector}"));
+        request.body(Full::default()).map_err(|error| ApiError::Refused(error.to_string()))
+    }
+
+    fn decode(&self, json: &RawValue) -> Result<Object, ApiError> {
+        Object::decode(self.feed.kind, json.get(), &self.scope).map_err(malformed)
+    }
+
+    async fn report(&self, event: FeedEvent) {
+        // The receiver goes away only when the process is ending.
+        _ = self.inputs.send(Input::Feed(self.id, event)).await;
+    }
+}
+
+fn malformed(error: serde_json::Error) -> ApiError {
+    ApiError::Failing(format!("the response is malformed: {error}"))
+}

@@ -1,0 +1,159 @@
+//! A real etcd and kube-apiserver, with RBAC on.
+
+use std::{
+    net::TcpListener,
+    path::PathBuf,
+    sync::{Arc, Mutex},
+};
+
+use anyhow::{Context, Result, anyhow};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use rcgen::{CertifiedKey, KeyPair};
+use serde_json::{Value, json};
+use tokio::sync::OnceCell;
+
+use crate::{Api, Process, Scratch, assets, eventually, lock};
+
+pub struct ControlPlane {
+    processes: Mutex<Vec<Process>>,
+    pub port: u16,
+    /// Self-signed, and also used by the proxy.
+    pub certificate: CertifiedKey<KeyPair>,
+    /// An administrator's.
+    pub kubeconfig: PathBuf,
+    scratch: Scratch,
+}
+
+impl ControlPlane {
+    /// The one that all tests of a process share.
+    pub async fn shared() -> Result<Arc<Self>> {
+        static SHARED: OnceCell<Result<Arc<ControlPlane>, String>> = OnceCell::const_new();
+        let start = async || Self::start().await.map_err(|error| format!("{error:#}"));
+        SHARED.get_or_init(start).await.clone().map_err(|error| anyhow!(error))
+    }
+
+    pub async fn start() -> Result<Arc<Self>> {
+        let scratch = Scratch::new()?;
+        let certificate = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
+        let (kubeconfig, port) = (scratch.join("admin.kubeconfig"), free_port()?);
+        let plane = Self { processes: Mutex::default(), port, certificate, kubeconfig, scratch };
+        // Other users of this machine can reach the port, so the token must not be guessable.
+        let token = BASE64_STANDARD.encode(KeyPair::generate()?.public_key_raw());
+        std::fs::write(&plane.kubeconfig, plane.kubeconfig_for(port, json!({"token": token})))?;
+
+        let [clients, peers] =
+            [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+        let path = |name| plane.scratch.join(name).display().to_string();
+        plane.spawn(
+            "etcd",
+            &[
+                format!("--data-dir={}", path("etcd")),
+                format!("--listen-client-urls={clients}"),
+                format!("--advertise-client-urls={clients}"),
+                format!("--listen-peer-urls={peers}"),
+                format!("--initial-advertise-peer-urls={peers}"),
+                format!("--initial-cluster=default={peers}"),
+                "--heartbeat-interval=20".into(),
+                "--election-timeout=100".into(),
+            ],
+        )?;
+        let (signer, write) =
+            (KeyPair::generate()?, |name, text: String| plane.scratch.write(name, text));
+        plane.spawn(
+            "kube-apiserver",
+            &[
+                format!("--etcd-servers={clients}"),
+                format!("--secure-port={port}"),
+                "--bind-address=127.0.0.1".into(),
+                "--advertise-address=127.0.0.1".into(),
+                "--endpoint-reconciler-type=none".into(),
+                "--service-cluster-ip-range=10.0.0.0/24".into(),
+                format!("--tls-cert-file={}", write("tls.crt", plane.certificate.cert.pem())?),
+                format!(
+                    "--tls-private-key-file={}",
+                    write("tls.key", plane.certificate.signing_key.serialize_pem())?
+                ),
+                format!(
+                    "--token-auth-file={}",
+                    write("tokens.csv", format!("{token},admin,admin,system:masters"))?
+                ),
+                "--authorization-mode=RBAC".into(),
+                "--service-account-issuer=outrigger-testkit".into(),
+                format!(
+                    "--service-account-key-file={}",
+                    write("signer.pub", signer.public_key_pem())?
+                ),
+                format!(
+                    "--service-account-signing-key-file={}",
+                    write("signer.key", signer.serialize_pem())?
+                ),
+                // No controller makes the default service accounts that pods would need.
+                "--disable-admission-plugins=ServiceAccount".into(),
+                "--runtime-config=storage.k8s.io/v1beta1=true".into(),
+            ],
+        )?;
+
+        let api = plane.api().await?;
+        let ready = async || match plane.failure()? {
+            Some(failure) => Ok(Err(failure)),
+            None => api.text("/readyz").await.map(Ok),
+        };
+        eventually("kube-apiserver to be ready", ready).await??;
+        Ok(Arc::new(plane))
+    }
+
+    /// Starts the controllers that bind, protect and hand over claims and volumes.
+    pub fn start_controller_manager(&self) -> Result<()> {
+        self.spawn("kube-controller-manager", &[
+            format!("--kubeconfig={}", self.kubeconfig.display()),
+            format!("--flex-volume-plugin-dir={}", self.scratch.join("flex").display()),
+            "--controllers=persistentvolume-binder,persistentvolume-expander,pvc-protection,pv-protection".into(),
+            "--leader-elect=false".into(),
+            "--secure-port=0".into(),
+            "--kube-api-qps=5000".into(),
+            "--kube-api-burst=5000".into(),
+        ])
+    }
+
+    /// An administrator's client, for the current runtime.
+    pub async fn api(&self) -> Result<Api> {
+        Api::new(self.kubeconfig.clone()).await
+    }
+
+    /// The text of a kubeconfig that reaches this control plane through a port on loopback.
+    pub fn kubeconfig_for(&self, port: u16, user: Value) -> String {
+        let authority = BASE64_STANDARD.encode(self.certificate.cert.pem());
+        let server = format!("https://127.0.0.1:{port}");
+        let config = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": "test",
+            "contexts": [{"name": "test", "context": {"cluster": "test", "user": "test"}}],
+            "clusters": [{"name": "test", "cluster": {"server": server, "certificate-authority-data": authority}}],
+            "users": [{"name": "test", "user": user}],
+        });
+        format!("{config:#}")
+    }
+
+    fn spawn(&self, program: &str, args: &[String]) -> Result<()> {
+        let log = self.scratch.join(&format!("{program}.log"));
+        let process = Process::spawn(&assets::locate(program)?, args, log)?;
+        lock(&self.processes).push(process);
+        Ok(())
+    }
+
+    fn failure(&self) -> Result<Option<anyhow::Error>> {
+        for process in lock(&self.processes).iter_mut() {
+            if let Some(status) = process.exit_status()? {
+                return Ok(Some(anyhow!("a server ended with {status}:\n{}", process.log())));
+            }
+        }
+        Ok(None)
+    }
+}
+
+/// A port below the ephemeral range, where no outgoing connection can take it first.
+pub fn free_port() -> Result<u16> {
+    let mut candidates = std::iter::repeat_with(|| fastrand::u16(10_000..32_000)).take(100);
+    candidates.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).context("no free port")
+}
