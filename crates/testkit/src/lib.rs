@@ -18,7 +18,8 @@ use std::{
 
 use anyhow::{Result, bail};
 pub use api::{Api, merge};
-pub use plane::{ControlPlane, free_port};
+pub use assets::locate;
+pub use plane::{ControlPlane, Controllers, free_port};
 pub use process::{Process, Scratch};
 pub use rustix::process::Signal;
 pub use sidecar::{Sidecar, http_get};

@@ -14,6 +14,14 @@ use tokio::sync::OnceCell;
 
 use crate::{Api, Process, Scratch, assets, eventually, lock};
 
+/// Whether kube-controller-manager binds, protects and hands over claims and volumes.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Controllers {
+    /// The test writes what they would.
+    Absent,
+    Running,
+}
+
 pub struct ControlPlane {
     processes: Mutex<Vec<Process>>,
     pub port: u16,
@@ -25,14 +33,15 @@ pub struct ControlPlane {
 }
 
 impl ControlPlane {
-    /// The one that all tests of a process share.
-    pub async fn shared() -> Result<Arc<Self>> {
-        static SHARED: OnceCell<Result<Arc<ControlPlane>, String>> = OnceCell::const_new();
-        let start = async || Self::start().await.map_err(|error| format!("{error:#}"));
-        SHARED.get_or_init(start).await.clone().map_err(|error| anyhow!(error))
+    /// The one of its sort that all tests of a process share.
+    pub async fn shared(controllers: Controllers) -> Result<Arc<Self>> {
+        type Started = OnceCell<Result<Arc<ControlPlane>, String>>;
+        static SHARED: [Started; 2] = [const { OnceCell::const_new() }; 2];
+        let start = async || Self::start(controllers).await.map_err(|error| format!("{error:#}"));
+        SHARED[controllers as usize].get_or_init(start).await.clone().map_err(|e| anyhow!(e))
     }
 
-    pub async fn start() -> Result<Arc<Self>> {
+    pub async fn start(controllers: Controllers) -> Result<Arc<Self>> {
         let scratch = Scratch::new()?;
         let certificate = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let (kubeconfig, port) = (scratch.join("admin.kubeconfig"), free_port()?);
@@ -99,11 +108,13 @@ impl ControlPlane {
             None => api.text("/readyz").await.map(Ok),
         };
         eventually("kube-apiserver to be ready", ready).await??;
+        if controllers == Controllers::Running {
+            plane.start_controller_manager()?;
+        }
         Ok(Arc::new(plane))
     }
 
-    /// Starts the controllers that bind, protect and hand over claims and volumes.
-    pub fn start_controller_manager(&self) -> Result<()> {
+    fn start_controller_manager(&self) -> Result<()> {
         self.spawn("kube-controller-manager", &[
             format!("--kubeconfig={}", self.kubeconfig.display()),
             format!("--flex-volume-plugin-dir={}", self.scratch.join("flex").display()),

@@ -64,7 +64,7 @@ struct Weather {
     /// The resources whose watch events are held back.
     stale: Vec<String>,
     expiries: u32,
-    rewrite: Option<(String, String)>,
+    rewrites: Vec<(String, String)>,
 }
 
 struct State {
@@ -168,7 +168,7 @@ impl Proxy {
 
     /// Replaces text in responses.
     pub fn rewrite(&self, from: &str, to: &str) {
-        self.state.weather.send_modify(|weather| weather.rewrite = Some((from.into(), to.into())));
+        self.state.weather.send_modify(|weather| weather.rewrites.push((from.into(), to.into())));
     }
 
     /// Drops every packet. The connections of that time never recover, and never close.
@@ -276,10 +276,11 @@ impl State {
     }
 
     fn rewritten(&self, bytes: Bytes) -> Bytes {
-        match (&self.weather.borrow().rewrite, str::from_utf8(&bytes)) {
-            (Some((from, to)), Ok(text)) => text.replace(from, to).into(),
-            _ => bytes,
-        }
+        let replace = |bytes: Bytes, (from, to): &(String, String)| match str::from_utf8(&bytes) {
+            Ok(text) => text.replace(from, to).into(),
+            Err(_) => bytes,
+        };
+        self.weather.borrow().rewrites.iter().fold(bytes, replace)
     }
 }
 

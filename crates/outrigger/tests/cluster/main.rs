@@ -1,0 +1,7 @@
+//! The real binary, against a real etcd and kube-apiserver and a driver on a real socket.
+//!
+//! A test whose name starts with `trap_` covers a fault that the Go sidecars have or once had.
+
+mod lab;
+mod process;
+mod resizer;
