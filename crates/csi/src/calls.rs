@@ -1,75 +1,130 @@
 //! The engine's calls on the wire.
 
 use outrigger_core::{
-    csi::{Call, CallResult, Mount, Operation, Reply, Secrets, VolumeCapability},
+    csi::{Call, CallResult, Method, Operation, Reply, Secrets},
     roles::Role,
 };
 use tracing::trace;
 
-use crate::{Connection, connection::Invocation, wire};
+use crate::{Connection, connection::Invocation, messages::*, wire};
 
 impl Connection {
     pub async fn call(&self, call: Call, secrets: Secrets) -> CallResult {
+        let (role, method) = route(call.method());
         let Call { operation, timeout, migrated, .. } = call;
-        let method = path(&operation);
         trace!(method, request = ?operation, "GRPC call");
-        let how =
-            |role| Invocation { method, timeout, role: Some(role), migrated, secrets: &secrets };
-        let secrets = secrets.0.clone();
-        let result = match operation {
-            Operation::Expand { volume, bytes, capability } => {
-                let request = wire::ExpandRequest {
-                    volume_id: volume,
-                    capacity_range: Some(wire::CapacityRange {
-                        required_bytes: bytes,
-                        limit_bytes: 0,
-                    }),
-                    secrets,
-                    volume_capability: Some(volume_capability(capability)),
-                };
-                self.unary(how(Role::Resizer), request).await.map(|reply: wire::ExpandResponse| {
-                    let node_expansion_required = reply.node_expansion_required;
-                    Reply::Expanded { bytes: reply.capacity_bytes, node_expansion_required }
-                })
-            }
-            Operation::Modify { volume, parameters } => {
-                let request = wire::ModifyRequest {
-                    volume_id: volume,
-                    secrets,
-                    mutable_parameters: parameters,
-                };
-                self.unary(how(Role::Resizer), request).await.map(done)
-            }
-            Operation::ModifyProperties { volume, parameters } => {
-                let request = wire::modify::PropertiesRequest { name: volume, parameters };
-                self.unary(how(Role::Modifier), request).await.map(done)
-            }
-        };
+        let how = Invocation { method, timeout, role: Some(role), migrated, secrets: &secrets };
+        let result = self.perform(how, operation).await;
         trace!(method, response = ?result, "GRPC response");
         result
     }
-}
 
-fn path(operation: &Operation) -> &'static str {
-    match operation {
-        Operation::Expand { .. } => "/csi.v1.Controller/ControllerExpandVolume",
-        Operation::Modify { .. } => "/csi.v1.Controller/ControllerModifyVolume",
-        Operation::ModifyProperties { .. } => "/modify.v1.Modify/ModifyVolumeProperties",
+    async fn perform(&self, how: Invocation<'_>, operation: Operation) -> CallResult {
+        let secrets = how.secrets.0.clone();
+        match operation {
+            Operation::Expand { volume: volume_id, bytes, capability } => {
+                let (capacity_range, volume_capability) =
+                    (at_least(bytes), Some(capability.into()));
+                let request =
+                    wire::ExpandRequest { volume_id, capacity_range, secrets, volume_capability };
+                self.unary(how, request).await.map(expanded)
+            }
+            Operation::Modify { volume: volume_id, parameters: mutable_parameters } => {
+                let request = wire::ModifyRequest { volume_id, secrets, mutable_parameters };
+                self.unary(how, request).await.map(done)
+            }
+            Operation::ModifyProperties { volume: name, parameters } => self
+                .unary(how, wire::modify::PropertiesRequest { name, parameters })
+                .await
+                .map(done),
+            Operation::CreateVolume(request) => {
+                self.unary(how, create_volume(*request, secrets)).await.map(created)
+            }
+            Operation::DeleteVolume { volume: id } | Operation::DeleteSnapshot { snapshot: id } => {
+                self.unary(how, wire::DeleteRequest { id, secrets }).await.map(done)
+            }
+            Operation::GetCapacity { capabilities, parameters, segment } => {
+                let request = wire::CapacityRequest {
+                    volume_capabilities: capabilities.into_iter().map(Into::into).collect(),
+                    parameters,
+                    accessible_topology: Some(wire::Topology { segments: segment }),
+                };
+                self.unary(how, request).await.map(capacity)
+            }
+            Operation::NodeInfo => {
+                let info: wire::NodeInfo = self.unary(how, wire::Empty {}).await?;
+                Ok(Reply::NodeInfo(info.accessible_topology.unwrap_or_default().segments))
+            }
+            Operation::Publish { volume, node, capability, is_read_only, context } => {
+                let request = wire::PublishRequest {
+                    volume_id: volume,
+                    node_id: node,
+                    volume_capability: Some(capability.into()),
+                    readonly: is_read_only,
+                    secrets,
+                    volume_context: context,
+                };
+                let reply: wire::PublishResponse = self.unary(how, request).await?;
+                Ok(Reply::Published(reply.publish_context))
+            }
+            Operation::Unpublish { volume: volume_id, node: node_id } => self
+                .unary(how, wire::UnpublishRequest { volume_id, node_id, secrets })
+                .await
+                .map(done),
+            Operation::ListVolumes { max_entries, token: starting_token } => self
+                .unary(how, wire::ListVolumesRequest { max_entries, starting_token })
+                .await
+                .map(volumes),
+            Operation::CreateSnapshot { name, volume: source_volume_id, parameters } => {
+                let request =
+                    wire::CreateSnapshotRequest { source_volume_id, name, secrets, parameters };
+                Ok(snapshots(vec![self.unary(how, request).await?]))
+            }
+            Operation::ListSnapshots { snapshot: snapshot_id } => {
+                let request = wire::ListSnapshotsRequest { snapshot_id, secrets };
+                let reply: wire::ListSnapshotsResponse = self.unary(how, request).await?;
+                Ok(snapshots(reply.entries))
+            }
+            Operation::CreateGroupSnapshot { name, volumes: source_volume_ids, parameters } => {
+                let request =
+                    wire::CreateGroupRequest { name, source_volume_ids, secrets, parameters };
+                self.unary(how, request).await.map(group_snapshot)
+            }
+            Operation::GetGroupSnapshot { group: group_snapshot_id, snapshots: snapshot_ids } => {
+                let request = wire::GroupRequest { group_snapshot_id, snapshot_ids, secrets };
+                self.unary(how, request).await.map(group_snapshot)
+            }
+            Operation::DeleteGroupSnapshot {
+                group: group_snapshot_id,
+                snapshots: snapshot_ids,
+            } => {
+                let request = wire::GroupRequest { group_snapshot_id, snapshot_ids, secrets };
+                self.unary(how, request).await.map(done)
+            }
+        }
     }
 }
 
-fn done(_: wire::Empty) -> Reply {
-    Reply::Done
-}
-
-fn volume_capability(VolumeCapability { mode, mount }: VolumeCapability) -> wire::VolumeCapability {
-    use wire::volume_capability::{self as parts, AccessType};
-    let access_type = match mount {
-        Some(Mount { fs_type, flags }) => {
-            AccessType::Mount(parts::Mount { fs_type, mount_flags: flags })
-        }
-        None => AccessType::Block(wire::Empty {}),
-    };
-    let access_mode = Some(parts::AccessMode { mode: mode as i32 });
-    wire::VolumeCapability { access_type: Some(access_type), access_mode }
+/// The role whose metrics count a call, and its path.
+fn route(method: Method) -> (Role, &'static str) {
+    use Method::*;
+    use Role::*;
+    match method {
+        Expand => (Resizer, "/csi.v1.Controller/ControllerExpandVolume"),
+        Modify => (Resizer, "/csi.v1.Controller/ControllerModifyVolume"),
+        ModifyProperties => (Modifier, "/modify.v1.Modify/ModifyVolumeProperties"),
+        CreateVolume => (Provisioner, "/csi.v1.Controller/CreateVolume"),
+        DeleteVolume => (Provisioner, "/csi.v1.Controller/DeleteVolume"),
+        GetCapacity => (Provisioner, "/csi.v1.Controller/GetCapacity"),
+        NodeInfo => (Provisioner, "/csi.v1.Node/NodeGetInfo"),
+        Publish => (Attacher, "/csi.v1.Controller/ControllerPublishVolume"),
+        Unpublish => (Attacher, "/csi.v1.Controller/ControllerUnpublishVolume"),
+        ListVolumes => (Attacher, "/csi.v1.Controller/ListVolumes"),
+        CreateSnapshot => (Snapshotter, "/csi.v1.Controller/CreateSnapshot"),
+        DeleteSnapshot => (Snapshotter, "/csi.v1.Controller/DeleteSnapshot"),
+        ListSnapshots => (Snapshotter, "/csi.v1.Controller/ListSnapshots"),
+        CreateGroupSnapshot => (Snapshotter, "/csi.v1.GroupController/CreateVolumeGroupSnapshot"),
+        GetGroupSnapshot => (Snapshotter, "/csi.v1.GroupController/GetVolumeGroupSnapshot"),
+        DeleteGroupSnapshot => (Snapshotter, "/csi.v1.GroupController/DeleteVolumeGroupSnapshot"),
+    }
 }

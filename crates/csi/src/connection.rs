@@ -24,6 +24,9 @@ use tonic_prost::ProstCodec;
 /// The API server refuses longer messages in some fields, and nobody reads them in the others.
 const MAX_ERROR_BYTES: usize = 900;
 
+/// Room for a list of several hundred thousand volumes in one page.
+const MAX_REPLY_BYTES: usize = 64 << 20;
+
 /// One finished call, for the metrics.
 pub struct Measurement<'a> {
     /// `None` until the driver has said its name.
@@ -105,7 +108,8 @@ impl Connection {
         });
         let mut request = tonic::Request::new(message);
         request.set_timeout(timeout);
-        let mut grpc = Grpc::with_origin(service, Uri::from_static("http://localhost"));
+        let mut grpc = Grpc::with_origin(service, Uri::from_static("http://localhost"))
+            .max_decoding_message_size(MAX_REPLY_BYTES);
         let exchange =
             grpc.unary(request, PathAndQuery::from_static(method), ProstCodec::default());
 

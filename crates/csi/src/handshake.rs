@@ -9,7 +9,7 @@ use tracing::{info, trace, warn};
 use crate::{
     Connection, Socket,
     connection::Invocation,
-    wire::{self, ControllerCapability, NodeCapability, PluginCapability},
+    wire::{self, ControllerCapability, GroupCapability, NodeCapability, PluginCapability},
 };
 
 const REDIAL: Duration = Duration::from_millis(200);
@@ -123,6 +123,16 @@ impl Connection {
                 ControllerCapability::SingleNodeMultiWriter => {
                     Some(Capability::SingleNodeMultiWriter)
                 }
+                ControllerCapability::CreateDeleteVolume => Some(Capability::CreateDelete),
+                ControllerCapability::CloneVolume => Some(Capability::Clone),
+                ControllerCapability::PublishUnpublishVolume => Some(Capability::Publish),
+                ControllerCapability::PublishReadonly => Some(Capability::PublishReadOnly),
+                ControllerCapability::ListVolumes => Some(Capability::ListVolumes),
+                ControllerCapability::ListVolumesPublishedNodes => {
+                    Some(Capability::ListPublishedNodes)
+                }
+                ControllerCapability::CreateDeleteSnapshot => Some(Capability::Snapshot),
+                ControllerCapability::ListSnapshots => Some(Capability::ListSnapshots),
                 ControllerCapability::Unknown => None,
             }));
             if !capabilities.contains(&Capability::Expand) {
@@ -132,6 +142,15 @@ impl Connection {
                     node.is_some_and(|calls| calls.contains(&NodeCapability::ExpandVolume));
                 capabilities.extend(expands.then_some(Capability::NodeExpand));
             }
+        }
+        if services.contains(&PluginCapability::VolumeAccessibilityConstraints) {
+            capabilities.insert(Capability::Topology);
+        }
+        if services.contains(&PluginCapability::GroupControllerService) {
+            let method = "/csi.v1.GroupController/GroupControllerGetCapabilities";
+            let calls = optional(self.listed(method, timeout).await)?.unwrap_or_default();
+            let groups = calls.contains(&GroupCapability::CreateDeleteGetVolumeGroupSnapshot);
+            capabilities.extend(groups.then_some(Capability::GroupSnapshot));
         }
         if asks_modify_v1 {
             let method = "/modify.v1.Modify/GetCSIDriverModificationCapability";

@@ -3,6 +3,7 @@
 mod calls;
 mod connection;
 mod handshake;
+mod messages;
 
 pub use connection::{Connection, Measurement, Observer, Socket};
 pub use handshake::Presence;

@@ -9,6 +9,8 @@ use outrigger_core::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
+use serde_json::Value;
+
 use crate::{ConfigError, Connection, Transport, transport::lock};
 
 pub struct Client {
@@ -16,7 +18,7 @@ pub struct Client {
     /// Renewals have a connection to themselves, so that they never queue behind work.
     leases: Transport,
     /// For each kind, which of its API versions was found to be served.
-    versions: Mutex<BTreeMap<Kind, usize>>,
+    versions: Mutex<BTreeMap<Kind, &'static str>>,
 }
 
 impl Client {
@@ -26,7 +28,8 @@ impl Client {
     }
 
     pub async fn send(&self, request: Request) -> Response {
-        let Request { verb, target, status, body, timeout } = request;
+        let Request { verb, target, status, mut body, timeout } = request;
+        let (kind, version) = (target.kind, self.version(target.kind));
         let (namespace, name) = (target.key.namespace(), target.key.name());
         // A name comes from a user, and must not be able to address anything else.
         let is_segment =
@@ -34,9 +37,13 @@ impl Client {
         if !is_segment(name) || !namespace.is_none_or(is_segment) {
             return Err(ApiError::NotFound);
         }
-        let mut path = self.collection(target.kind, namespace);
+        let mut path = collection(kind, version, namespace);
         if verb != Verb::Create {
             _ = write!(path, "/{}{}", escape(name), if status { "/status" } else { "" });
+        } else if let Some(Value::Object(object)) = &mut body {
+            let resource = kind.resource();
+            object.insert("apiVersion".into(), resource.api_version_of(version).into());
+            object.insert("kind".into(), resource.kind.into());
         }
         let (method, content_type) = match verb {
             Verb::Get | Verb::List | Verb::Watch => (Method::GET, "application/json"),
@@ -51,35 +58,36 @@ impl Client {
             .header(CONTENT_TYPE, content_type)
             .body(body.map(|body| body.to_string()).unwrap_or_default().into())
             .map_err(|error| ApiError::Refused(error.to_string()))?;
-        self.transport(target.kind).fetch(request, timeout).await
+        let response = self.transport(kind).fetch(request, timeout).await;
+        if response == Err(ApiError::NotServed) {
+            self.give_up_version(kind, version);
+        }
+        response
     }
 
     pub(crate) fn transport(&self, kind: Kind) -> &Transport {
         if kind == Kind::Lease { &self.leases } else { &self.main }
     }
 
-    pub(crate) fn collection(&self, kind: Kind, namespace: Option<&str>) -> String {
-        let resource = kind.resource();
-        let version = resource.versions[lock(&self.versions).get(&kind).copied().unwrap_or(0)];
-        let root = match resource.group {
-            "" => format!("/api/{version}"),
-            group => format!("/apis/{group}/{version}"),
-        };
-        match namespace {
-            Some(namespace) => {
-                format!("{root}/namespaces/{}/{}", escape(namespace), resource.plural)
-            }
-            None => format!("{root}/{}", resource.plural),
-        }
+    pub(crate) fn version(&self, kind: Kind) -> &'static str {
+        lock(&self.versions).get(&kind).copied().unwrap_or(kind.resource().versions[0])
     }
 
     /// Moves on to a kind's next API version. Tells whether there is one before starting over.
-    pub(crate) fn try_next_version(&self, kind: Kind) -> bool {
-        let mut versions = lock(&self.versions);
-        let index = versions.entry(kind).or_default();
-        *index = (*index + 1) % kind.resource().versions.len();
-        *index != 0
+    pub(crate) fn give_up_version(&self, kind: Kind, version: &str) -> bool {
+        let versions = kind.resource().versions;
+        let next = versions.iter().skip_while(|other| **other != version).nth(1);
+        lock(&self.versions).insert(kind, next.unwrap_or(&versions[0]));
+        next.is_some()
     }
+}
+
+pub(crate) fn collection(kind: Kind, version: &str, namespace: Option<&str>) -> String {
+    let resource = kind.resource();
+    let root = if resource.group.is_empty() { "api" } else { "apis" };
+    let namespace =
+        namespace.map(|name| format!("/namespaces/{}", escape(name))).unwrap_or_default();
+    format!("/{root}/{}{namespace}/{}", resource.api_version_of(version), resource.plural)
 }
 
 pub(crate) fn escape(text: &str) -> PercentEncode<'_> {

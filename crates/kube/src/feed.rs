@@ -17,7 +17,12 @@ use tokio::{
     time::{Instant, sleep_until, timeout},
 };
 
-use crate::{Client, client::escape, status, transport::next_chunk};
+use crate::{
+    Client,
+    client::{collection, escape},
+    status,
+    transport::next_chunk,
+};
 
 /// Pages are sized to about this, so that memory does not depend on how large the objects are.
 const PAGE_BYTES: usize = 1 << 20;
@@ -70,7 +75,7 @@ impl Client {
         let mut follower = Follower { client: self, id, feed, scope, inputs, position: None };
         let mut failures = 0;
         loop {
-            let started = Instant::now();
+            let (started, version) = (Instant::now(), self.version(kind));
             let (verb, result) = match follower.position.clone() {
                 None => (Verb::List, follower.list().await),
                 Some(position) => (Verb::Watch, follower.watch(&position).await),
@@ -82,7 +87,7 @@ impl Client {
             failures = if ran_long { 0 } else { failures };
             let resume_at = match &result {
                 Ok(()) if verb == Verb::List => continue,
-                Err(ApiError::NotServed) if self.try_next_version(kind) => continue,
+                Err(ApiError::NotServed) if self.give_up_version(kind, version) => continue,
                 Err(ApiError::Denied(_) | ApiError::NotServed) => Instant::now() + RECHECK,
                 Err(ApiError::Throttled(delay)) => Instant::now() + *delay,
                 // Counted from the start, so that only attempts that end at once are spaced out.
@@ -170,7 +175,8 @@ impl Follower<'_> {
     }
 
     fn request(&self, query: &str) -> Result<http::Request<Full<Bytes>>, ApiError> {
-        let collection = self.client.collection(self.feed.kind, self.feed.namespace());
+        let kind = self.feed.kind;
+        let collection = collection(kind, self.client.version(kind), self.feed.namespace());
         let selector = match &self.feed.extent {
             Extent::Object(key) => format!("&fieldSelector=metadata.name%3D{}", escape(key.name())),
             Extent::All | Extent::Namespace(_) => String::new(),

@@ -55,7 +55,9 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let (news, mut presence) = mpsc::channel(1);
     let (attended, asks_modify_v1) = (socket.clone(), settings.roles.contains(&Role::Modifier));
     let timeout = settings.handshake_timeout;
-    tokio::spawn(async move { attended.attend(timeout, asks_modify_v1, news).await });
+    if settings.roles != [Role::SnapshotController] {
+        tokio::spawn(async move { attended.attend(timeout, asks_modify_v1, news).await });
+    }
 
     let (reports, mut report_requests) = mpsc::channel(1);
     let (probe_timeout, elects) = (settings.probe_timeout, !settings.elections.is_empty());
@@ -65,12 +67,8 @@ async fn serve(settings: Settings) -> Result<(), Error> {
         tokio::spawn(http::serve(endpoint.clone(), sources.clone()));
     }
 
-    let election = |role| settings.elections.get(&role).cloned();
-    let resizing =
-        settings.resizer.clone().assignment(election(Role::Resizer).or(election(Role::Modifier)));
     let meter = Box::new(EngineMeter::new(metrics.clone()));
-    let mut engine =
-        Engine::new(resizing.into_iter().collect(), settings.grace, fastrand::u64(..), meter);
+    let mut engine = Engine::new(settings.assignments(), settings.grace, fastrand::u64(..), meter);
 
     let (sender, mut inputs) = mpsc::channel(BACKLOG);
     let mut shell = Shell { client, driver: None, inputs: sender, running: BTreeMap::new() };

@@ -1,4 +1,4 @@
-//! Finds the programs that tests run, or installs pinned builds of them from conda-forge.
+//! Finds the control plane's programs, or installs pinned builds of them from conda-forge.
 
 use std::{
     env,
@@ -23,10 +23,6 @@ const KUBERNETES: Package = Package {
     file: "kubernetes-server-1.34.3-h6950dcc_0.conda",
     sha256: "631a0431adb3dde7c9599b4dc0f8b8b2c53d2c7bb3b1dc558f66adef0024c907",
 };
-const PROMETHEUS: Package = Package {
-    file: "prometheus-2.34.0-ha8f183a_0.tar.bz2",
-    sha256: "8fa3d0b91d722c2e98ce9f74f497f9e5a7134f60cd9454766a84bd887b948954",
-};
 
 /// Looks in `KUBEBUILDER_ASSETS`, on PATH and in the cache, and fills the cache if need be.
 pub fn locate(program: &str) -> Result<PathBuf> {
@@ -36,11 +32,7 @@ pub fn locate(program: &str) -> Result<PathBuf> {
     if let Some(found) = candidates.find(|path| path.is_file()) {
         return Ok(found);
     }
-    let package = match program {
-        "etcd" => ETCD,
-        "promtool" => PROMETHEUS,
-        _ => KUBERNETES,
-    };
+    let package = if program == "etcd" { ETCD } else { KUBERNETES };
     let installed = package.install().with_context(|| {
         format!("cannot install {program}; put it on PATH or in the folder KUBEBUILDER_ASSETS")
     })?;

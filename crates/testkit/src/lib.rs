@@ -3,6 +3,7 @@
 
 mod api;
 mod assets;
+pub mod crds;
 pub mod driver;
 mod plane;
 mod process;
@@ -18,7 +19,6 @@ use std::{
 
 use anyhow::{Result, bail};
 pub use api::{Api, merge};
-pub use assets::locate;
 pub use plane::{ControlPlane, Controllers, free_port};
 pub use process::{Process, Scratch};
 pub use rustix::process::Signal;

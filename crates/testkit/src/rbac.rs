@@ -6,12 +6,13 @@ use serde_json::{Value, json};
 type Rule = (&'static str, &'static str, &'static str);
 
 const READ: &str = "get list watch";
+const STORAGE: &str = "storage.k8s.io";
+const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
+const GROUPS: &str = "groupsnapshot.storage.k8s.io";
+const EVENTS: Rule = ("", "events", "list watch create update patch");
 
-const EVERY_ROLE: &[Rule] = &[
-    ("", "events", "list watch create update patch"),
-    ("", "secrets", "get"),
-    ("coordination.k8s.io", "leases", "get list watch create update"),
-];
+const EVERY_ROLE: &[Rule] =
+    &[("", "secrets", "get"), ("coordination.k8s.io", "leases", "get list watch create update")];
 
 fn of(role: &str) -> &'static [Rule] {
     match role {
@@ -20,7 +21,55 @@ fn of(role: &str) -> &'static [Rule] {
             ("", "persistentvolumeclaims", READ),
             ("", "persistentvolumeclaims/status", "patch"),
             ("", "pods", READ),
-            ("storage.k8s.io", "volumeattributesclasses", READ),
+            (STORAGE, "volumeattributesclasses", READ),
+            EVENTS,
+        ],
+        "snapshotter" => &[
+            (SNAPSHOTS, "volumesnapshotclasses", READ),
+            (SNAPSHOTS, "volumesnapshotcontents", "get list watch update patch"),
+            (SNAPSHOTS, "volumesnapshotcontents/status", "update patch"),
+            (GROUPS, "volumegroupsnapshotclasses", READ),
+            (GROUPS, "volumegroupsnapshotcontents", "get list watch update patch"),
+            (GROUPS, "volumegroupsnapshotcontents/status", "update patch"),
+            EVENTS,
+        ],
+        "snapshot-controller" => &[
+            ("", "persistentvolumes", READ),
+            ("", "persistentvolumeclaims", "get list watch update"),
+            ("", "nodes", READ),
+            (SNAPSHOTS, "volumesnapshotclasses", READ),
+            (SNAPSHOTS, "volumesnapshotcontents", "get list watch create update patch delete"),
+            (SNAPSHOTS, "volumesnapshotcontents/status", "patch"),
+            (SNAPSHOTS, "volumesnapshots", "get list watch create update patch delete"),
+            (SNAPSHOTS, "volumesnapshots/status", "update patch"),
+            (GROUPS, "volumegroupsnapshotclasses", READ),
+            (GROUPS, "volumegroupsnapshotcontents", "get list watch create update patch delete"),
+            (GROUPS, "volumegroupsnapshotcontents/status", "patch"),
+            (GROUPS, "volumegroupsnapshots", "get list watch update patch"),
+            (GROUPS, "volumegroupsnapshots/status", "update patch"),
+            EVENTS,
+        ],
+        "provisioner" => &[
+            ("", "persistentvolumes", "get list watch create patch delete"),
+            ("", "persistentvolumeclaims", "get list watch update"),
+            ("", "nodes", READ),
+            ("", "pods", "get"),
+            ("apps", "replicasets", "get"),
+            (STORAGE, "storageclasses", READ),
+            (STORAGE, "csinodes", READ),
+            (STORAGE, "volumeattachments", READ),
+            (STORAGE, "volumeattributesclasses", "get"),
+            (STORAGE, "csistoragecapacities", "get list watch create update patch delete"),
+            (SNAPSHOTS, "volumesnapshots", "get list watch update"),
+            (SNAPSHOTS, "volumesnapshotcontents", "get list"),
+            ("gateway.networking.k8s.io", "referencegrants", READ),
+            EVENTS,
+        ],
+        "attacher" => &[
+            ("", "persistentvolumes", "get list watch patch"),
+            (STORAGE, "csinodes", READ),
+            (STORAGE, "volumeattachments", "get list watch patch"),
+            (STORAGE, "volumeattachments/status", "patch"),
         ],
         _ => &[],
     }

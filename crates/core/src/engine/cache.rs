@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Id, agenda::Priority, subscriptions::Topic};
 use crate::{
     api::{ApiError, Feed, FeedEvent},
-    views::{Key, Kind, Meta, Object, Ref, Version},
+    views::{Key, Kind, Meta, Object, Ref, Uid, Version},
 };
 
 #[derive(Default)]
@@ -20,6 +20,9 @@ pub struct Cache {
     /// Numbers every list of every feed.
     lists: u32,
     changes: Vec<(Topic, Priority)>,
+    /// Counts each kind's changes, leaving out those that no plan could notice.
+    generations: BTreeMap<Kind, u64>,
+    changed_kinds: BTreeSet<Kind>,
 }
 
 struct Entry {
@@ -39,6 +42,8 @@ struct FeedState {
     list: u32,
     /// What responses have stored since this list was asked for, and so may be newer than it.
     fetched: BTreeSet<Key>,
+    /// What responses have shown to be deleted, until the feed has caught up.
+    gone: BTreeSet<Uid>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -110,7 +115,13 @@ impl Cache {
     }
 
     pub fn take_changes(&mut self) -> Vec<(Topic, Priority)> {
+        let kinds = std::mem::take(&mut self.changed_kinds).into_iter();
+        self.changes.extend(kinds.map(|kind| (Topic::Kind(kind), Priority::Fresh)));
         std::mem::take(&mut self.changes)
+    }
+
+    pub fn generation(&self, kind: Kind) -> u64 {
+        self.generations.get(&kind).copied().unwrap_or_default()
     }
 
     pub fn apply(&mut self, feed: &Feed, event: FeedEvent) {
@@ -122,9 +133,10 @@ impl Cache {
                 state.list = self.lists;
                 state.position = None;
                 state.fetched.clear();
+                state.gone.clear();
             }
             FeedEvent::Page(objects) => {
-                for object in objects {
+                for object in objects.into_iter().filter(|o| !state.gone.contains(&o.meta().uid)) {
                     // Only a response can be newer than the list. Any other version that looks
                     // newer comes from before the server was restored from a backup.
                     let may_be_ahead = state.fetched.contains(&object.meta().key);
@@ -143,11 +155,14 @@ impl Cache {
             FeedEvent::Watching => state.health = Health::Live,
             FeedEvent::Changed(object) => {
                 state.position = Some(object.meta().version.clone());
-                self.store(feed.kind, object, true, state.list, Priority::Fresh);
+                if !state.gone.contains(&object.meta().uid) {
+                    self.store(feed.kind, object, true, state.list, Priority::Fresh);
+                }
             }
             FeedEvent::Deleted(object) => {
-                let Meta { key, version, .. } = object.meta();
+                let Meta { key, version, uid, .. } = object.meta();
                 state.position = Some(version.clone());
+                state.gone.remove(uid);
                 if !self.get(feed.kind, key).is_some_and(|held| held.meta().version > *version) {
                     self.remove(feed.kind, key);
                 }
@@ -165,7 +180,7 @@ impl Cache {
 
     /// Takes an object from a response. `known` is what the cache held when the request left.
     pub fn learn(&mut self, kind: Kind, object: Object, known: Option<&Meta>) {
-        let Meta { key, version, .. } = object.meta();
+        let Meta { key, version, uid, .. } = object.meta();
         let unchanged = self.get(kind, key).map(Object::meta) == known;
         let Some((_, state)) = self.feeds.iter_mut().find(|(feed, _)| feed.covers(kind, key))
         else {
@@ -176,7 +191,7 @@ impl Cache {
             // Without an order, all that is certain is that it is no older than `known`.
             Version::Opaque(_) => unchanged,
         };
-        if is_news {
+        if is_news && !state.gone.contains(uid) {
             if state.position.is_none() {
                 state.fetched.insert(key.clone());
             }
@@ -186,8 +201,12 @@ impl Cache {
 
     /// Takes a 404, unless the name has been used again since the request left.
     pub fn learn_absent(&mut self, target: &Ref, known: Option<&Meta>) {
-        if self.meta(target).map(|meta| &meta.uid) == known.map(|meta| &meta.uid) {
+        let Some(Meta { uid, .. }) = known else { return };
+        if self.meta(target).is_some_and(|held| held.uid == *uid) {
             self.remove(target.kind, &target.key);
+            let feeds =
+                self.feeds.iter_mut().filter(|(feed, _)| feed.covers(target.kind, &target.key));
+            feeds.for_each(|(_, state)| _ = state.gone.insert(uid.clone()));
         }
     }
 
@@ -197,8 +216,12 @@ impl Cache {
         if let Some(held) = self.objects.entry(kind).or_default().get_mut(key) {
             list = list.max(held.list);
             held.list = list;
-            let held = &held.object.meta().version;
-            if held == version || (keep_newer && held > version) {
+            let old = &held.object.meta().version;
+            if old == version || (keep_newer && old > version) {
+                return;
+            }
+            if object.reads_like(&held.object) {
+                held.object = object;
                 return;
             }
         }
@@ -208,14 +231,20 @@ impl Cache {
             self.links.insert((kind, target.clone(), key.clone()));
             self.changes.push((Topic::Linked(kind, target.clone()), why));
         }
-        self.changes.push((Topic::Object(Ref::new(kind, &key)), why));
+        self.announce(kind, &key, why);
         self.objects.entry(kind).or_default().insert(key, Entry { object, list });
     }
 
     fn remove(&mut self, kind: Kind, key: &Key) {
         if self.unlink(kind, key, Priority::Fresh) {
-            self.changes.push((Topic::Object(Ref::new(kind, key)), Priority::Fresh));
+            self.announce(kind, key, Priority::Fresh);
         }
+    }
+
+    fn announce(&mut self, kind: Kind, key: &Key, why: Priority) {
+        self.changes.push((Topic::Object(Ref::new(kind, key)), why));
+        self.changed_kinds.insert(kind);
+        *self.generations.entry(kind).or_default() += 1;
     }
 
     /// Drops an object and its links. Tells whether there was one.
@@ -281,6 +310,15 @@ mod tests {
         let mut cache = listed("9");
         cache.apply(&FEED, Deleted(claim("u", "11")));
         cache.learn(Kind::Claim, claim("u", "10"), None);
+        assert_eq!(held(&cache), None);
+    }
+
+    #[test]
+    fn a_late_event_does_not_revive_what_we_deleted() {
+        let mut cache = listed("9");
+        let old = claim("u", "9");
+        cache.learn_absent(&Ref::new(Kind::Claim, &old.meta().key), Some(old.meta()));
+        cache.apply(&FEED, Changed(claim("u", "10")));
         assert_eq!(held(&cache), None);
     }
 

@@ -60,8 +60,8 @@ pub struct Duty {
     /// The last driver seen, which outlives its socket so that results can be recorded.
     driver: Option<Driver>,
     is_connected: bool,
-    /// `None` while there is nothing to do for that driver.
-    needs: Option<Needs>,
+    /// Or why there is nothing to do for that driver.
+    needs: Result<Needs, String>,
     phase: Phase,
     /// The term that the planner's memories are from.
     term: Option<Timestamp>,
@@ -73,21 +73,39 @@ pub struct Duty {
 }
 
 impl Duty {
-    pub fn new(Assignment { work, election }: Assignment) -> Self {
-        Self {
+    pub fn new(Assignment { work, election }: Assignment, shared: &mut Shared) -> Self {
+        work.mind.widen(&mut shared.scope);
+        let mut duty = Self {
             work,
             election,
             elector: None,
             driver: None,
             is_connected: false,
-            needs: None,
+            needs: Err(String::new()),
             phase: Phase::Idle,
             term: None,
             was_leading: false,
             obstacle: String::new(),
             is_stopping: false,
             leave_by: None,
+        };
+        if !duty.role().needs_driver() {
+            duty.set_driver(Some(&Driver::default()), shared);
         }
+        duty
+    }
+
+    pub fn role(&self) -> Role {
+        self.work.role
+    }
+
+    pub fn roles(&self) -> impl Iterator<Item = Role> {
+        self.work.tunings.keys().copied()
+    }
+
+    /// Why the role is not run for this driver.
+    pub fn objection(&self) -> Option<&String> {
+        self.needs.as_ref().err()
     }
 
     pub fn set_driver(&mut self, driver: Option<&Driver>, shared: &mut Shared) {
@@ -103,9 +121,8 @@ impl Duty {
             self.elector = election.map(|(election, lease)| Elector::new(election, role, &lease));
         }
         self.driver = Some(driver.clone());
-        let needs = lease.and_then(|_| Ok(self.work.mind.needs(driver)?));
-        self.needs = needs.inspect_err(|cause| warn!(%role, cause, "The role is not run")).ok();
-        if let (Phase::Working, Some(needs)) = (self.phase, &self.needs) {
+        self.needs = lease.and_then(|_| Ok(self.work.mind.needs(driver)?));
+        if let (Phase::Working, Ok(needs)) = (self.phase, &self.needs) {
             self.work.start(needs, shared);
         }
     }
@@ -139,8 +156,8 @@ impl Duty {
         match &self.needs {
             _ if self.is_stopping => Some(Pause::Stopping),
             _ if !self.is_connected => Some(Pause::Driver),
-            None => Some(Pause::Unsupported),
-            Some(needs) => needs.essential.iter().find_map(blocked),
+            Err(_) => Some(Pause::Unsupported),
+            Ok(needs) => needs.essential.iter().find_map(blocked),
         }
     }
 
@@ -180,7 +197,7 @@ impl Duty {
         let is_able = self.hindrance(shared).is_none();
         self.announce(is_able, shared);
         match (self.phase, &self.needs) {
-            (Phase::Idle | Phase::Draining(_), Some(needs)) if is_able && self.leads(now) => {
+            (Phase::Idle | Phase::Draining(_), Ok(needs)) if is_able && self.leads(now) => {
                 self.work.start(needs, shared);
                 self.phase = Phase::Working;
             }
@@ -264,7 +281,9 @@ impl Duty {
     pub fn feeds(&self) -> impl Iterator<Item = Feed> {
         let needed =
             self.needs.iter().flat_map(|needs| needs.essential.iter().chain(&needs.optional));
-        needed.chain(self.work.feeds()).cloned().chain(self.elector.as_ref().map(Elector::feed))
+        // A role that is not run may have no leave to read its Lease.
+        let elector = self.elector.as_ref().filter(|e| self.needs.is_ok() || !e.has_let_go());
+        needed.chain(self.work.feeds()).cloned().chain(elector.map(Elector::feed))
     }
 
     pub fn deadline(&self, shared: &Shared) -> Option<Instant> {

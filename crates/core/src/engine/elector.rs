@@ -324,13 +324,10 @@ impl Elector {
         let Some((_, request, known)) = self.in_flight.take() else { return };
         let now = shared.now.instant;
         self.last_response = now;
-        let outcome = match response {
+        let outcome = match shared.absorb(&request, known.as_ref(), response) {
             // The namespace is missing, or the Lease's name, labels or duration are not valid.
             Err(ApiError::Refused(cause)) => Err(ApiError::Failing(cause)),
-            Err(ApiError::NotFound) if request.verb == Verb::Create => {
-                Err(ApiError::Failing(format!("the namespace of {} does not exist", self.lease)))
-            }
-            response => shared.absorb(&self.lease, known.as_ref(), response),
+            outcome => outcome,
         };
         let error = outcome.as_ref().err();
         // A read that works says nothing about the writes that keep failing.

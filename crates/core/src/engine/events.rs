@@ -129,6 +129,9 @@ impl Recorder {
 
     pub fn push(&mut self, mut event: Event, source: String, shared: &mut Shared) {
         event.log();
+        if !event.role.sends_events() {
+            return;
+        }
         let now = shared.now;
         if self.is_full() {
             let progress = self.queue.extract_if(.., |_, held| held.event.tone == Tone::Progress);

@@ -7,6 +7,7 @@
 mod agenda;
 mod budget;
 mod cache;
+mod context;
 mod duty;
 mod elector;
 mod events;
@@ -21,23 +22,25 @@ use std::{collections::BTreeSet, time::Duration};
 
 pub use budget::Rate;
 use cache::Cache;
+pub use context::Context;
 pub use duty::Assignment;
 use duty::Duty;
 pub use elector::{Election, sanitize};
 pub use events::{Event, Tone};
 use outbox::Outbox;
 pub use outbox::{Id, Output};
-pub use plan::{Context, Needs, Plan, Planner, Reason, Step, Wait};
-pub use report::{Meter, Pause, QueueReport, Report, RoleReport, Sample};
+pub use plan::{Needs, Plan, Planner, Reason, Step, Wait};
+pub use report::{Measure, Meter, Pause, QueueReport, Report, RoleReport, Sample};
+use tracing::info;
 use troubles::Troubles;
 pub use troubles::{RECHECK, Trouble};
 pub use work::Tuning;
 
 use crate::{
-    api::{ApiError, FeedEvent, Response},
+    api::{ApiError, Feed, FeedEvent, Request, Response, Verb},
     csi::{CallResult, Driver},
     time::{Instant, Now},
-    views::{Meta, Object, Ref, Scope},
+    views::{Meta, Object, Scope},
 };
 
 /// Plans in one `advance`, so that a long queue cannot hold up a renewal or age the clock reading.
@@ -82,7 +85,7 @@ impl Engine {
         seed: u64,
         meter: Box<dyn Meter>,
     ) -> Self {
-        let shared = Shared {
+        let mut shared = Shared {
             now: Now::default(),
             cache: Cache::default(),
             scope: Scope::default(),
@@ -92,7 +95,9 @@ impl Engine {
             meter,
             grace,
         };
-        Self { shared, duties: assignments.into_iter().map(Duty::new).collect(), turn: 0 }
+        let duties =
+            assignments.into_iter().map(|assignment| Duty::new(assignment, &mut shared)).collect();
+        Self { shared, duties, turn: 0 }
     }
 
     pub fn handle(&mut self, input: Input, now: Now) {
@@ -123,10 +128,27 @@ impl Engine {
                     shared.scope.driver = name;
                     shared.follow(&BTreeSet::new());
                 }
-                self.duties.iter_mut().for_each(|duty| duty.set_driver(driver.as_ref(), shared));
+                for duty in self.duties.iter_mut().filter(|duty| duty.role().needs_driver()) {
+                    duty.set_driver(driver.as_ref(), shared);
+                }
+                if driver.is_some() && !self.duties.is_empty() {
+                    self.log_roles();
+                }
             }
             Input::Stop => self.duties.iter_mut().for_each(Duty::stop),
         }
+    }
+
+    fn log_roles(&self) {
+        let (mut running, mut not_run) = (Vec::new(), Vec::new());
+        for duty in &self.duties {
+            match duty.objection() {
+                None => running.extend(duty.roles().map(<&str>::from)),
+                Some(cause) => not_run.push(format!("{}: {cause}", duty.role())),
+            }
+        }
+        let (running, not_run) = (running.join(","), not_run.join("; "));
+        info!(running, not_run, "Roles, by the driver's capabilities");
     }
 
     /// Does all that can be done now.
@@ -183,7 +205,7 @@ impl Shared {
     }
 
     /// Starts and stops feeds until exactly these are running.
-    fn follow(&mut self, wanted: &BTreeSet<crate::api::Feed>) {
+    fn follow(&mut self, wanted: &BTreeSet<Feed>) {
         for id in self.cache.retain_feeds(wanted) {
             self.outbox.cancel(id);
         }
@@ -196,24 +218,40 @@ impl Shared {
     }
 
     /// Puts what a response says about an object into the cache. `known` is what the cache held
-    /// when the request left. Gives the object's metadata, or `None` if it does not exist.
+    /// when the request left. Gives the object's metadata and JSON, or `None` if it does not exist.
     fn absorb(
         &mut self,
-        target: &Ref,
+        request: &Request,
         known: Option<&Meta>,
         response: Response,
-    ) -> Result<Option<Meta>, ApiError> {
-        let body = match response {
-            Err(ApiError::NotFound) => {
-                self.cache.learn_absent(target, known);
-                return Ok(None);
+    ) -> Result<Option<(Meta, String)>, ApiError> {
+        let (verb, target) = (request.verb, &request.target);
+        let json = match response {
+            Err(ApiError::NotFound) if verb == Verb::Create => {
+                return Err(ApiError::Refused(format!("the namespace of {target} does not exist")));
             }
-            response => response?,
+            Err(ApiError::NotFound) => String::new(),
+            response => String::from_utf8_lossy(&response?).into_owned(),
         };
-        let object = Object::decode(target.kind, &String::from_utf8_lossy(&body), &self.scope)
-            .map_err(|error| ApiError::Failing(format!("the response is malformed: {error}")))?;
+        let object = match Object::decode(target.kind, &json, &self.scope) {
+            Ok(object) => Some(object),
+            // A deletion is answered with a Status, or with the object as it last was.
+            Err(_) if json.is_empty() || verb == Verb::Delete => None,
+            Err(error) => {
+                return Err(ApiError::Failing(format!("the response is malformed: {error}")));
+            }
+        };
+        let lives = |object: &Object| match (verb, object.meta()) {
+            (Verb::Get, _) => true,
+            (_, meta) if meta.is_deleting => meta.finalizers().next().is_some(),
+            _ => verb != Verb::Delete,
+        };
+        let Some(object) = object.filter(lives) else {
+            self.cache.learn_absent(target, known);
+            return Ok(None);
+        };
         let meta = object.meta().clone();
         self.cache.learn(target.kind, object, known);
-        Ok(Some(meta))
+        Ok(Some((meta, json)))
     }
 }

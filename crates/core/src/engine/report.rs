@@ -16,7 +16,7 @@ impl Meter for () {
     fn record(&mut self, _: Role, _: Sample) {}
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub enum Sample {
     Queued(Kind),
     /// A subject's turn came after this long in the queue.
@@ -27,6 +27,25 @@ pub enum Sample {
     /// A renewal failed, so the Lease had to be read.
     LeaseReread,
     EventDropped,
+    /// A value with its labels.
+    Measured(Measure, Vec<String>, f64),
+}
+
+/// The metrics that only one of upstream's sidecars has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Measure {
+    /// Seconds, by class and kind of source.
+    Provisioned,
+    ProvisionFailed,
+    /// Seconds, by class.
+    Deleted,
+    DeleteFailed,
+    CapacityGoal,
+    CapacityCurrent,
+    CapacityObsolete,
+    /// Seconds, by driver, operation, snapshot type and status.
+    SnapshotOperation,
+    SnapshotOperationsInFlight,
 }
 
 /// The state at one instant.

@@ -12,6 +12,8 @@ pub enum Topic {
     Object(Ref),
     /// The objects of a kind that refer to this one.
     Linked(Kind, Ref),
+    /// Any object of a kind.
+    Kind(Kind),
     /// A feed's health. While anyone subscribes, the feed runs.
     Feed(Feed),
 }

@@ -1,6 +1,11 @@
 //! The decisions, one module for each planner.
 
+pub mod attacher;
+pub mod provisioner;
 pub mod resizer;
+pub mod snapshot_controller;
+pub mod snapshotter;
+pub mod template;
 
 use strum::{Display, EnumIter, EnumString, IntoStaticStr};
 
@@ -16,13 +21,32 @@ pub enum Role {
     Resizer,
     /// Changes a volume as its claim's annotations ask.
     Modifier,
+    /// Turns snapshot contents into calls.
+    Snapshotter,
+    /// Turns the whole cluster's snapshots into contents.
+    SnapshotController,
+    Provisioner,
+    Attacher,
 }
 
 impl Role {
+    pub fn needs_driver(self) -> bool {
+        self != Self::SnapshotController
+    }
+
+    /// Upstream's attacher has no leave to, so ours only logs them.
+    pub fn sends_events(self) -> bool {
+        self != Self::Attacher
+    }
+
     /// Upstream's, so that old and new pods exclude each other.
     pub fn lease_name(self, driver: &str) -> Result<String, String> {
         let name = sanitize(&match self {
             Self::Resizer | Self::Modifier => format!("external-resizer-{driver}"),
+            Self::Snapshotter => format!("external-snapshotter-leader-{driver}"),
+            Self::SnapshotController => "snapshot-controller-leader".into(),
+            Self::Provisioner => driver.into(),
+            Self::Attacher => format!("external-attacher-leader-{driver}"),
         });
         if name.contains(char::is_uppercase) {
             return Err(format!(
@@ -33,10 +57,19 @@ impl Role {
     }
 
     /// What upstream's metrics call the queue of this kind of subject.
-    pub fn queue_name(self, _: Kind, driver: &str) -> String {
-        match self {
-            Self::Resizer => format!("{driver}-pvc"),
-            Self::Modifier => format!("{driver}-modify-pvc"),
+    pub fn queue_name(self, kind: Kind, driver: &str) -> String {
+        match (self, kind) {
+            (Self::Resizer, _) => format!("{driver}-pvc"),
+            (Self::Modifier, _) => format!("{driver}-modify-pvc"),
+            (Self::Snapshotter, Kind::SnapshotContent) => "csi-snapshotter-content".into(),
+            (Self::Snapshotter, Kind::GroupContent) => {
+                "csi-snapshotter-groupsnapshotcontent".into()
+            }
+            (Self::Provisioner, Kind::Claim) => "claims".into(),
+            (Self::Provisioner, Kind::Volume) => "volumes".into(),
+            (Self::Attacher, Kind::Attachment) => "csi-attacher-va".into(),
+            (Self::Attacher, Kind::Volume) => "csi-attacher-pv".into(),
+            _ => format!("{self}-{}", kind.resource().plural),
         }
     }
 
@@ -45,6 +78,9 @@ impl Role {
         match self {
             Self::Resizer => format!("external-resizer {driver}"),
             Self::Modifier => format!("volume-modifier-for-k8s-{driver}"),
+            Self::Snapshotter => format!("csi-snapshotter {driver}"),
+            Self::SnapshotController => "snapshot-controller".into(),
+            Self::Provisioner | Self::Attacher => format!("{driver}_outrigger"),
         }
     }
 
@@ -53,6 +89,10 @@ impl Role {
         match self {
             Self::Resizer => "VolumeResizeFailed",
             Self::Modifier => "VolumeModificationFailed",
+            Self::Snapshotter => "SnapshotContentCheckandUpdateFailed",
+            Self::SnapshotController => "SnapshotStatusUpdateFailed",
+            Self::Provisioner => "ProvisioningFailed",
+            Self::Attacher => "AttachFailed",
         }
     }
 }

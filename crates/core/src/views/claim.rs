@@ -5,7 +5,8 @@ use serde_json::Value;
 use strum::EnumString;
 
 use super::{
-    Key, Meta, Scope,
+    Key, Meta, Order, Origin, Pairs, Ref, Scope,
+    order::DataSource,
     wire::{Diff, Storage, Text, Wire},
 };
 use crate::{csi::Parameters, quantity::Quantity, time::Now};
@@ -25,6 +26,12 @@ pub struct Claim {
     /// Whether the controller manager has handed an in-tree volume's expansion to our driver.
     pub expansion_delegated: bool,
     pub status: ClaimStatus,
+    /// What our driver is asked to provision, while the claim has no volume.
+    pub order: Option<Box<Order>>,
+    /// The snapshot or claim that it is to be filled from, while it is `Pending`.
+    pub fills_from: Option<Box<Ref>>,
+    /// Empty unless the scope asks for them.
+    pub labels: Pairs,
     /// A value that makes no sense to us. The sizes and states are then defaults.
     pub defect: Option<Box<str>>,
 }
@@ -152,6 +159,8 @@ struct Spec<'a> {
     volume_name: Text<'a>,
     resources: Resources<'a>,
     volume_attributes_class_name: Text<'a>,
+    data_source: Option<DataSource>,
+    data_source_ref: Option<DataSource>,
 }
 
 #[derive(Default, Deserialize)]
@@ -209,6 +218,17 @@ impl Claim {
     pub(super) fn decode(json: &str, scope: &Scope) -> serde_json::Result<Self> {
         let Wire::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
         let bound_to = spec.volume_name.non_empty().filter(|_| &*status.phase == "Bound");
+        let source = spec.data_source.or(spec.data_source_ref);
+        let origin = source.map(|source| source.origin(&metadata));
+        let fills_from = origin
+            .as_ref()
+            .and_then(Origin::object)
+            .filter(|_| matches!(&*status.phase, "" | "Pending"));
+        let fills_from = fills_from.map(Box::new);
+        let order = match spec.volume_name.non_empty() {
+            None => Order::decode(json, &metadata, origin, scope)?.map(Box::new),
+            Some(_) => None,
+        };
         let parsed = spec.resources.requests.quantity("spec.resources.requests").and_then(|size| {
             let status = status.parse(metadata.annotation(NO_NODE_EXPANSION).is_some())?;
             Ok((size.unwrap_or_default(), status))
@@ -224,6 +244,9 @@ impl Claim {
             parameters: metadata.parameters(scope),
             expansion_delegated: resizer.is_some_and(|driver| scope.is_ours(driver)),
             status,
+            order,
+            fills_from,
+            labels: if scope.claim_labels { metadata.labels() } else { Pairs::default() },
             defect,
         })
     }

@@ -2,6 +2,9 @@
 
 use std::{cmp::Ordering, fmt, sync::Arc};
 
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Kind {
     Claim,
@@ -11,6 +14,24 @@ pub enum Kind {
     Lease,
     Secret,
     Event,
+    StorageClass,
+    Node,
+    CsiNode,
+    Attachment,
+    Capacity,
+    ReferenceGrant,
+    Snapshot,
+    SnapshotContent,
+    SnapshotClass,
+    Group,
+    GroupContent,
+    GroupClass,
+    ReplicaSet,
+    Deployment,
+    StatefulSet,
+    DaemonSet,
+    /// No API object: a job of a role's own, which is planned like one.
+    Chore,
 }
 
 /// Where the API serves a kind.
@@ -25,19 +46,46 @@ pub struct Resource {
 impl Kind {
     pub fn resource(self) -> Resource {
         const V1: &[&str] = &["v1"];
+        const BETA: &[&str] = &["v1", "v1beta1"];
+        const GROUPED: &[&str] = &["v1", "v1beta2"];
+        const STORAGE: &str = "storage.k8s.io";
+        const SNAPSHOTS: &str = "snapshot.storage.k8s.io";
+        const GROUPS: &str = "groupsnapshot.storage.k8s.io";
         let (group, versions, plural, kind) = match self {
             Self::Claim => ("", V1, "persistentvolumeclaims", "PersistentVolumeClaim"),
             Self::Volume => ("", V1, "persistentvolumes", "PersistentVolume"),
-            Self::AttributesClass => (
-                "storage.k8s.io",
-                &["v1", "v1beta1"][..],
-                "volumeattributesclasses",
-                "VolumeAttributesClass",
-            ),
+            Self::AttributesClass => {
+                (STORAGE, BETA, "volumeattributesclasses", "VolumeAttributesClass")
+            }
             Self::Pod => ("", V1, "pods", "Pod"),
             Self::Lease => ("coordination.k8s.io", V1, "leases", "Lease"),
             Self::Secret => ("", V1, "secrets", "Secret"),
             Self::Event => ("", V1, "events", "Event"),
+            Self::StorageClass => (STORAGE, V1, "storageclasses", "StorageClass"),
+            Self::Node => ("", V1, "nodes", "Node"),
+            Self::CsiNode => (STORAGE, V1, "csinodes", "CSINode"),
+            Self::Attachment => (STORAGE, V1, "volumeattachments", "VolumeAttachment"),
+            Self::Capacity => (STORAGE, V1, "csistoragecapacities", "CSIStorageCapacity"),
+            Self::ReferenceGrant => {
+                ("gateway.networking.k8s.io", &["v1beta1"][..], "referencegrants", "ReferenceGrant")
+            }
+            Self::Snapshot => (SNAPSHOTS, V1, "volumesnapshots", "VolumeSnapshot"),
+            Self::SnapshotContent => {
+                (SNAPSHOTS, V1, "volumesnapshotcontents", "VolumeSnapshotContent")
+            }
+            Self::SnapshotClass => (SNAPSHOTS, V1, "volumesnapshotclasses", "VolumeSnapshotClass"),
+            Self::Group => (GROUPS, GROUPED, "volumegroupsnapshots", "VolumeGroupSnapshot"),
+            Self::GroupContent => {
+                (GROUPS, GROUPED, "volumegroupsnapshotcontents", "VolumeGroupSnapshotContent")
+            }
+            Self::GroupClass => {
+                (GROUPS, GROUPED, "volumegroupsnapshotclasses", "VolumeGroupSnapshotClass")
+            }
+            Self::ReplicaSet => ("apps", V1, "replicasets", "ReplicaSet"),
+            Self::Deployment => ("apps", V1, "deployments", "Deployment"),
+            Self::StatefulSet => ("apps", V1, "statefulsets", "StatefulSet"),
+            Self::DaemonSet => ("apps", V1, "daemonsets", "DaemonSet"),
+            Self::Chore => ("", V1, "chores", "Chore"),
         };
         Resource { group, versions, plural, kind }
     }
@@ -46,12 +94,16 @@ impl Kind {
 impl Resource {
     /// The preferred `apiVersion`.
     pub fn api_version(&self) -> String {
-        format!("{}/{}", self.group, self.versions[0]).trim_start_matches('/').to_owned()
+        self.api_version_of(self.versions[0])
+    }
+
+    pub fn api_version_of(&self, version: &str) -> String {
+        format!("{}/{version}", self.group).trim_start_matches('/').to_owned()
     }
 }
 
 /// A namespace and a name, in one shared allocation.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
 pub struct Key(Arc<str>);
 
 impl Key {
@@ -99,6 +151,10 @@ pub struct Ref {
 impl Ref {
     pub fn new(kind: Kind, key: &Key) -> Self {
         Self { kind, key: key.clone() }
+    }
+
+    pub fn chore(name: &str) -> Self {
+        Self { kind: Kind::Chore, key: Key::cluster_wide(name) }
     }
 
     /// Sorts before every other reference.
@@ -156,4 +212,28 @@ pub struct Meta {
     pub key: Key,
     pub uid: Uid,
     pub version: Version,
+    /// Whether it has a `deletionTimestamp`.
+    pub is_deleting: bool,
+    /// Joined by spaces, which a finalizer cannot have.
+    pub(super) finalizers: Box<str>,
+}
+
+impl Meta {
+    pub fn finalizers(&self) -> impl Iterator<Item = &str> {
+        self.finalizers.split_whitespace()
+    }
+
+    pub fn has_finalizer(&self, name: &str) -> bool {
+        self.finalizers().any(|held| held == name)
+    }
+
+    /// The patch that adds and removes these finalizers, if that changes anything. It replaces
+    /// the list, so it is right only for this version.
+    pub fn finalizer_patch(&self, add: &[&str], remove: &[&str]) -> Option<Value> {
+        let kept = self.finalizers().filter(|held| !remove.contains(held));
+        let added = add.iter().copied().filter(|name| !self.has_finalizer(name));
+        let new: Vec<_> = kept.chain(added).collect();
+        (!self.finalizers().eq(new.iter().copied()))
+            .then(|| json!({"metadata": {"finalizers": new}}))
+    }
 }

@@ -4,15 +4,16 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
 use serde_json::value::RawValue;
+use strum::{EnumIter, IntoEnumIterator};
 
 use super::{
-    Scope, Source,
+    Pairs, Scope, Source,
     volume::Modes,
     wire::{Metadata, Wire},
 };
 
-#[derive(Clone, Copy)]
-enum Plugin {
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter)]
+pub enum Plugin {
     Ebs,
     GcePd,
     AzureDisk,
@@ -23,23 +24,34 @@ enum Plugin {
 }
 
 impl Plugin {
-    /// The plugin that a driver replaces, and the field of a volume's spec that holds its source.
-    fn replaced_by(driver: &str) -> Option<(Self, &'static str)> {
-        Some(match driver {
-            "ebs.csi.aws.com" => (Self::Ebs, "awsElasticBlockStore"),
-            "pd.csi.storage.gke.io" => (Self::GcePd, "gcePersistentDisk"),
-            "disk.csi.azure.com" => (Self::AzureDisk, "azureDisk"),
-            "file.csi.azure.com" => (Self::AzureFile, "azureFile"),
-            "cinder.csi.openstack.org" => (Self::Cinder, "cinder"),
-            "csi.vsphere.vmware.com" => (Self::Vsphere, "vsphereVolume"),
-            "pxd.portworx.com" => (Self::Portworx, "portworxVolume"),
-            _ => return None,
-        })
+    /// Its driver, its own name, and the field of a volume's spec that holds its source.
+    fn names(self) -> [&'static str; 3] {
+        match self {
+            Self::Ebs => ["ebs.csi.aws.com", "kubernetes.io/aws-ebs", "awsElasticBlockStore"],
+            Self::GcePd => ["pd.csi.storage.gke.io", "kubernetes.io/gce-pd", "gcePersistentDisk"],
+            Self::AzureDisk => ["disk.csi.azure.com", "kubernetes.io/azure-disk", "azureDisk"],
+            Self::AzureFile => ["file.csi.azure.com", "kubernetes.io/azure-file", "azureFile"],
+            Self::Cinder => ["cinder.csi.openstack.org", "kubernetes.io/cinder", "cinder"],
+            Self::Vsphere => {
+                ["csi.vsphere.vmware.com", "kubernetes.io/vsphere-volume", "vsphereVolume"]
+            }
+            Self::Portworx => {
+                ["pxd.portworx.com", "kubernetes.io/portworx-volume", "portworxVolume"]
+            }
+        }
     }
-}
 
-pub fn has_in_tree_predecessor(driver: &str) -> bool {
-    Plugin::replaced_by(driver).is_some()
+    pub fn replaced_by(driver: &str) -> Option<Self> {
+        Self::iter().find(|plugin| plugin.names()[0] == driver)
+    }
+
+    pub fn name(self) -> &'static str {
+        self.names()[1]
+    }
+
+    pub fn field(self) -> &'static str {
+        self.names()[2]
+    }
 }
 
 /// The in-tree source of a volume that our driver serves.
@@ -59,16 +71,34 @@ struct Fields {
     kind: Option<String>,
     secret_name: String,
     secret_namespace: Option<String>,
+    read_only: bool,
+    partition: u32,
+    caching_mode: String,
+    storage_policy_name: String,
 }
 
 impl InTree {
     pub fn decode(volume: &str, scope: &Scope) -> serde_json::Result<Option<Self>> {
-        let Some((plugin, field)) = scope.driver.as_deref().and_then(Plugin::replaced_by) else {
-            return Ok(None);
-        };
+        let Some(plugin) = scope.plugin() else { return Ok(None) };
         let wire: Wire<BTreeMap<&str, &RawValue>, IgnoredAny> = serde_json::from_str(volume)?;
-        let fields = wire.spec.get(field).map(|source| serde_json::from_str(source.get()));
+        let fields = wire.spec.get(plugin.field()).map(|source| serde_json::from_str(source.get()));
         Ok(fields.transpose()?.map(|fields| Self { plugin, fields }))
+    }
+
+    fn context(&self) -> Pairs {
+        let Fields { id, fs_type, partition, caching_mode, storage_policy_name, .. } = &self.fields;
+        let partition = partition.to_string();
+        let (always, if_set): (&[_], &[_]) = match self.plugin {
+            Plugin::Ebs => (&[("partition", &*partition)], &[]),
+            Plugin::GcePd => (&[("partition", partition.trim_start_matches('0'))], &[]),
+            Plugin::AzureDisk => {
+                (&[("kind", "Managed")], &[("cachingmode", &**caching_mode), ("fstype", fs_type)])
+            }
+            Plugin::AzureFile => (&[("sharename", id)], &[]),
+            Plugin::Vsphere => (&[], &[("storagepolicyname", storage_policy_name)]),
+            Plugin::Cinder | Plugin::Portworx => (&[], &[]),
+        };
+        always.iter().chain(if_set.iter().filter(|(_, value)| !value.is_empty())).copied().collect()
     }
 
     /// Fills in what the driver knows the volume by, and returns the file system type.
@@ -78,7 +108,9 @@ impl InTree {
         claim_namespace: &str,
         source: &mut Source,
     ) -> Result<String, String> {
-        let Fields { id, fs_type, kind, secret_name, secret_namespace } = self.fields;
+        source.context = self.context();
+        source.is_read_only = self.fields.read_only;
+        let Fields { id, fs_type, kind, secret_name, secret_namespace, .. } = self.fields;
         source.handle = match self.plugin {
             Plugin::Ebs => ebs_handle(&id)?.to_owned(),
             Plugin::GcePd => {
@@ -106,6 +138,7 @@ impl InTree {
             Plugin::Cinder | Plugin::Vsphere => id,
             Plugin::Portworx => {
                 source.expand_secret = volume.secret("openstorage.io/auth-secret");
+                source.publish_secret.clone_from(&source.expand_secret);
                 id
             }
         };
@@ -149,7 +182,9 @@ mod tests {
     fn handle(driver: &str, labels: Value, spec: Value) -> Option<Result<String, String>> {
         let metadata = json!({"name": "pv", "uid": "u", "resourceVersion": "1", "labels": labels});
         let json = json!({"metadata": metadata, "spec": spec}).to_string();
-        let volume = Volume::decode(&json, &Scope { driver: Some(driver.into()) }).unwrap();
+        let volume =
+            Volume::decode(&json, &Scope { driver: Some(driver.into()), ..Scope::default() })
+                .unwrap();
         Some(volume.ours?.source.map(|source| source.handle))
     }
 

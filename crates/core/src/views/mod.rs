@@ -1,36 +1,63 @@
 //! Each API object, reduced as it arrives to the few typed fields that a decision reads.
 
+mod attachment;
 mod attributes_class;
+mod capacity;
 mod claim;
 mod identity;
 mod in_tree;
 mod lease;
+mod node;
+mod order;
 mod pod;
 pub mod secret;
+pub mod snapshot;
+mod storage_class;
 mod volume;
 mod wire;
 
 use std::sync::Arc;
 
+pub use attachment::*;
 pub use attributes_class::AttributesClass;
+pub use capacity::{Capacity, DRIVER_LABEL, MANAGER_LABEL};
 pub use claim::{Claim, ClaimStatus, Condition, Modification, ModifyState, ResizeState};
 pub use identity::{Key, Kind, Meta, Ref, Resource, Uid, Version};
-pub use in_tree::has_in_tree_predecessor;
+pub use in_tree::Plugin;
 pub use lease::{Lease, LeaseRecord};
+pub use node::{CsiNode, Node, Registration};
+pub use order::{Order, Origin};
 pub use pod::Pod;
 use serde::de::IgnoredAny;
-pub use volume::{OurVolume, Source, Volume, VolumeRecord};
+use snapshot::{Group, GroupClass, GroupContent, Snapshot, SnapshotClass, SnapshotContent};
+pub use storage_class::{ReferenceGrant, StorageClass};
+pub use volume::{Mode, OurVolume, Phase, Source, Volume, VolumeRecord};
+pub use wire::Pairs;
 use wire::Wire;
 
 /// Whose objects are kept in detail.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub driver: Option<Arc<str>>,
+    /// Whether every driver's snapshot objects are, as the snapshot controller needs.
+    pub all_snapshots: bool,
+    /// Whether claims keep their labels, which group snapshots select by.
+    pub claim_labels: bool,
 }
 
 impl Scope {
     fn is_ours(&self, driver: &str) -> bool {
         self.driver.as_deref() == Some(driver)
+    }
+
+    /// The in-tree plugin that our driver replaces.
+    fn plugin(&self) -> Option<Plugin> {
+        Plugin::replaced_by(self.driver.as_deref()?)
+    }
+
+    /// Whether this is the name of our driver or of its in-tree plugin.
+    fn answers_to(&self, name: &str) -> bool {
+        self.is_ours(name) || self.plugin().is_some_and(|plugin| plugin.name() == name)
     }
 }
 
@@ -39,6 +66,8 @@ pub trait View: Sized {
     const KIND: Kind;
 
     fn pick(object: &Object) -> Option<&Self>;
+
+    fn parse(json: &str, scope: &Scope) -> serde_json::Result<Self>;
 }
 
 /// An object whose JSON does not have the shape of its kind.
@@ -82,11 +111,18 @@ macro_rules! views {
                     _ => None,
                 }
             }
+
+            fn parse(json: &str, scope: &Scope) -> serde_json::Result<Self> {
+                Self::decode(json, scope)
+            }
         })*
     };
 }
 
-views!(Claim, Volume, AttributesClass, Pod, Lease);
+views! {
+    Claim, Volume, AttributesClass, Pod, Lease, StorageClass, Node, CsiNode, Attachment, Capacity,
+    ReferenceGrant, Snapshot, SnapshotContent, SnapshotClass, Group, GroupContent, GroupClass
+}
 
 impl Object {
     /// Fails only if the object cannot even be identified.
@@ -102,7 +138,22 @@ impl Object {
     pub fn links(&self) -> &[Ref] {
         match self {
             Self::Pod(pod) => &pod.claims_in_use,
+            Self::Claim(claim) => claim.fills_from.as_deref().map_or(&[], std::slice::from_ref),
+            Self::Attachment(attachment) => attachment.links(),
+            Self::Snapshot(snapshot) => snapshot.links(),
+            Self::SnapshotContent(content) => content.links(),
+            Self::Group(group) => group.links(),
+            Self::GroupContent(content) => content.links(),
             _ => &[],
+        }
+    }
+
+    /// Whether a new version is known to differ in nothing that a plan reads, as a node does
+    /// after each heartbeat.
+    pub fn reads_like(&self, old: &Self) -> bool {
+        match (self, old) {
+            (Self::Node(new), Self::Node(old)) => new.labels == old.labels,
+            _ => false,
         }
     }
 }

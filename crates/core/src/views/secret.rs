@@ -5,7 +5,22 @@ use std::collections::BTreeMap;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde::Deserialize;
 
+use super::Key;
 use crate::csi::Secrets;
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum SecretError {
+    #[error("it does not exist")]
+    Missing,
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl SecretError {
+    pub fn about(&self, secret: &Key) -> String {
+        format!("cannot use the Secret {secret}: {self}")
+    }
+}
 
 /// The error never quotes the body, as a parser's own message might.
 pub fn decode(json: &[u8]) -> Result<Secrets, String> {

@@ -1,12 +1,14 @@
 //! PersistentVolumes.
 
-use serde::{Deserialize, de::IgnoredAny};
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Claim, Key, Meta, Scope, Uid,
+    Claim, Key, Meta, Pairs, Scope, Uid,
     in_tree::InTree,
-    wire::{Diff, Metadata, Storage, Text, Wire},
+    wire::{Diff, Metadata, Reference, Storage, Text, Wire},
 };
 use crate::{
     csi::{AccessMode, Capability, Driver, Mount, Parameters, VolumeCapability},
@@ -25,12 +27,41 @@ pub struct Volume {
 
 #[derive(Debug)]
 pub struct OurVolume {
-    claim: Option<(Key, Uid)>,
+    pub claim: Option<(Key, Uid)>,
+    pub phase: Phase,
+    /// Whether the reclaim policy is `Delete`.
+    pub is_disposable: bool,
+    /// Whether it is our provisioner's to reclaim, as a static volume is too.
+    pub is_ours_to_reclaim: bool,
+    /// Whether the controller manager has handed it to our driver. A rollback undoes that.
+    pub is_handed_over: bool,
     /// Whether it is stored with an in-tree source.
     pub migrated: bool,
     /// How the driver knows the volume, or why that cannot be told.
     pub source: Result<Source, String>,
     pub record: VolumeRecord,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
+pub enum Phase {
+    Available,
+    Bound,
+    Released,
+    Failed,
+    #[default]
+    #[serde(other)]
+    Pending,
+}
+
+/// Kubernetes' access modes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
+pub enum Mode {
+    ReadWriteOnce,
+    ReadWriteOncePod,
+    ReadOnlyMany,
+    ReadWriteMany,
+    #[serde(other)]
+    Unknown,
 }
 
 /// A volume in CSI's terms.
@@ -39,6 +70,9 @@ pub struct Source {
     pub handle: String,
     pub expand_secret: Option<Key>,
     pub modify_secret: Option<Key>,
+    pub publish_secret: Option<Key>,
+    pub context: Pairs,
+    pub is_read_only: bool,
     pub(super) modes: Modes,
     /// `None` for a block volume.
     pub(super) mount: Option<Mount>,
@@ -70,12 +104,37 @@ impl OurVolume {
     }
 }
 
+impl Mode {
+    pub fn for_driver(self, driver: &Driver) -> Result<AccessMode, &'static str> {
+        Modes::of(&[self]).fold(driver)
+    }
+}
+
 impl Source {
-    /// Folds all the access modes into the one that CSI takes.
     pub fn capability(&self, driver: &Driver) -> Result<VolumeCapability, &'static str> {
-        let Modes { once, once_pod, read_many, write_many } = self.modes;
+        Ok(VolumeCapability { mode: self.modes.fold(driver)?, mount: self.mount.clone() })
+    }
+
+    pub fn is_block(&self) -> bool {
+        self.mount.is_none()
+    }
+}
+
+impl Modes {
+    fn of(modes: &[Mode]) -> Self {
+        Self {
+            once: modes.contains(&Mode::ReadWriteOnce),
+            once_pod: modes.contains(&Mode::ReadWriteOncePod),
+            read_many: modes.contains(&Mode::ReadOnlyMany),
+            write_many: modes.contains(&Mode::ReadWriteMany),
+        }
+    }
+
+    /// The one mode that CSI takes.
+    fn fold(self, driver: &Driver) -> Result<AccessMode, &'static str> {
+        let Self { once, once_pod, read_many, write_many } = self;
         let precise = driver.can(Capability::SingleNodeMultiWriter);
-        let mode = match (once_pod, write_many, read_many, once) {
+        Ok(match (once_pod, write_many, read_many, once) {
             (true, false, false, false) if precise => AccessMode::SingleNodeSingleWriter,
             (true, false, false, false) => AccessMode::SingleNodeWriter,
             (true, ..) => return Err("spec.accessModes has ReadWriteOncePod with another mode"),
@@ -85,8 +144,7 @@ impl Source {
             (.., true) if precise => AccessMode::SingleNodeMultiWriter,
             (.., true) => AccessMode::SingleNodeWriter,
             _ => return Err("spec.accessModes has no known mode"),
-        };
-        Ok(VolumeCapability { mode, mount: self.mount.clone() })
+        })
     }
 }
 
@@ -108,30 +166,16 @@ impl VolumeRecord {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec<'a> {
+pub(super) struct Spec<'a> {
     #[serde(borrow)]
     capacity: Storage<'a>,
-    access_modes: Vec<Text<'a>>,
+    access_modes: Vec<Mode>,
+    persistent_volume_reclaim_policy: Text<'a>,
     claim_ref: Option<Reference<'a>>,
     csi: Option<Csi<'a>>,
     mount_options: Vec<String>,
     volume_mode: Text<'a>,
     volume_attributes_class_name: Text<'a>,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Reference<'a> {
-    #[serde(borrow)]
-    namespace: Text<'a>,
-    name: Text<'a>,
-    uid: Text<'a>,
-}
-
-impl Reference<'_> {
-    fn key(&self) -> Key {
-        Key::new(&self.namespace, &self.name)
-    }
 }
 
 #[derive(Default, Deserialize)]
@@ -142,20 +186,21 @@ struct Csi<'a> {
     volume_handle: String,
     fs_type: String,
     controller_expand_secret_ref: Option<Reference<'a>>,
+    controller_publish_secret_ref: Option<Reference<'a>>,
+    volume_attributes: BTreeMap<Text<'a>, Text<'a>>,
+    read_only: bool,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Status {
+    phase: Phase,
 }
 
 impl Spec<'_> {
-    fn source(&self, metadata: &Metadata, in_tree: Option<InTree>) -> Result<Source, String> {
-        let has = |mode| self.access_modes.iter().any(|listed| &**listed == mode);
-        let mut source = Source {
-            modes: Modes {
-                once: has("ReadWriteOnce"),
-                once_pod: has("ReadWriteOncePod"),
-                read_many: has("ReadOnlyMany"),
-                write_many: has("ReadWriteMany"),
-            },
-            ..Source::default()
-        };
+    /// An inline volume has this spec too, with its attachment's metadata and nothing in-tree.
+    pub fn source(&self, metadata: &Metadata, in_tree: Option<InTree>) -> Result<Source, String> {
+        let mut source = Source { modes: Modes::of(&self.access_modes), ..Source::default() };
         let fs_type = match (&self.csi, in_tree) {
             (Some(csi), _) => {
                 source.handle.clone_from(&csi.volume_handle);
@@ -163,6 +208,10 @@ impl Spec<'_> {
                     csi.controller_expand_secret_ref.as_ref().map(Reference::key);
                 source.modify_secret =
                     metadata.secret(MODIFY_SECRET).or(source.expand_secret.clone());
+                source.publish_secret =
+                    csi.controller_publish_secret_ref.as_ref().map(Reference::key);
+                source.context = (&csi.volume_attributes).into();
+                source.is_read_only = csi.read_only;
                 csi.fs_type.clone()
             }
             (None, Some(in_tree)) => {
@@ -183,7 +232,7 @@ impl Spec<'_> {
 
 impl Volume {
     pub(super) fn decode(json: &str, scope: &Scope) -> serde_json::Result<Self> {
-        let Wire::<Spec, IgnoredAny> { metadata, spec, .. } = serde_json::from_str(json)?;
+        let Wire::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
         let in_tree = match spec.csi {
             None => InTree::decode(json, scope)?,
             Some(_) => None,
@@ -193,7 +242,14 @@ impl Volume {
             return Ok(Self { meta: metadata.meta(), ours: None });
         }
         let size = spec.capacity.quantity("spec.capacity");
+        let is_handed_over = metadata.is_migrated_to(scope);
+        let provisioner = metadata.annotation("pv.kubernetes.io/provisioned-by");
         let ours = OurVolume {
+            phase: status.phase,
+            is_disposable: &*spec.persistent_volume_reclaim_policy == "Delete",
+            is_ours_to_reclaim: is_handed_over
+                || provisioner.map_or(!migrated, |name| scope.answers_to(name)),
+            is_handed_over,
             claim: spec.claim_ref.as_ref().map(|claim| (claim.key(), (*claim.uid).into())),
             migrated,
             source: size.clone().and_then(|_| spec.source(&metadata, in_tree)),

@@ -55,6 +55,64 @@ pub struct Metadata<'a> {
     annotations: BTreeMap<Text<'a>, Text<'a>>,
     #[serde(default)]
     labels: BTreeMap<Text<'a>, Text<'a>>,
+    #[serde(default)]
+    finalizers: Vec<Text<'a>>,
+    deletion_timestamp: Option<Text<'a>>,
+    #[serde(default)]
+    pub owner_references: Vec<Owner<'a>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Owner<'a> {
+    #[serde(borrow)]
+    pub api_version: Text<'a>,
+    pub kind: Text<'a>,
+    pub name: Text<'a>,
+    pub uid: Text<'a>,
+    pub controller: bool,
+}
+
+/// The fields of an object reference that name it.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Reference<'a> {
+    #[serde(borrow)]
+    pub namespace: Text<'a>,
+    pub name: Text<'a>,
+    pub uid: Text<'a>,
+}
+
+impl Reference<'_> {
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+}
+
+/// A small map of strings, which takes far less room than a tree.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pairs(Box<[(Box<str>, Box<str>)]>);
+
+impl Pairs {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.0.iter().find(|(other, _)| **other == *name).map(|(_, value)| &**value)
+    }
+
+    pub fn to_map(&self) -> Parameters {
+        self.0.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
+    }
+}
+
+impl<'a> FromIterator<(&'a str, &'a str)> for Pairs {
+    fn from_iter<I: IntoIterator<Item = (&'a str, &'a str)>>(pairs: I) -> Self {
+        Self(pairs.into_iter().map(|(name, value)| (name.into(), value.into())).collect())
+    }
+}
+
+impl From<&BTreeMap<Text<'_>, Text<'_>>> for Pairs {
+    fn from(map: &BTreeMap<Text, Text>) -> Self {
+        map.iter().map(|(name, value)| (&**name, &**value)).collect()
+    }
 }
 
 impl Metadata<'_> {
@@ -63,6 +121,8 @@ impl Metadata<'_> {
             key: self.sibling(&self.name),
             uid: (*self.uid).into(),
             version: (*self.resource_version).into(),
+            is_deleting: self.deletion_timestamp.is_some(),
+            finalizers: self.finalizers.join(" ").into(),
         }
     }
 
@@ -77,6 +137,19 @@ impl Metadata<'_> {
 
     pub fn label(&self, name: &str) -> Option<&str> {
         self.labels.get(name).and_then(Text::non_empty)
+    }
+
+    pub fn labels(&self) -> Pairs {
+        (&self.labels).into()
+    }
+
+    pub fn annotations(&self) -> Pairs {
+        (&self.annotations).into()
+    }
+
+    /// Whether the controller manager has handed an in-tree object to our driver.
+    pub fn is_migrated_to(&self, scope: &Scope) -> bool {
+        self.annotation("pv.kubernetes.io/migrated-to").is_some_and(|driver| scope.is_ours(driver))
     }
 
     /// The Secret named by the annotations `<prefix>-namespace` and `<prefix>-name`.

@@ -57,8 +57,21 @@ fn is_true(text: &str) -> Result<(), String> {
     if bool::parse(text)? { Ok(()) } else { Err(STDERR_ONLY.into()) }
 }
 
-const ALL: &[Part] = &[Role(Resizer), Role(Modifier), Liveness];
-const ROLES: &[Part] = &[Role(Resizer), Role(Modifier)];
+const ALL: &[Part] = &[
+    Role(Resizer),
+    Role(Modifier),
+    Role(Snapshotter),
+    Role(Provisioner),
+    Role(Attacher),
+    Role(SnapshotController),
+    Liveness,
+];
+const ROLES: &[Part] = ALL.split_at(6).0;
+const SNAPSHOTS: &[Part] = &[Role(Snapshotter), Role(SnapshotController)];
+const SNAPSHOTTER: &[Part] = &[Role(Snapshotter)];
+const CONTROLLER: &[Part] = &[Role(SnapshotController)];
+const PROVISIONER: &[Part] = &[Role(Provisioner)];
+const ATTACHER: &[Part] = &[Role(Attacher)];
 const RESIZING: &[Part] = &[Role(Resizer), Role(Modifier)];
 const RESIZER: &[Part] = &[Role(Resizer)];
 const MODIFIER: &[Part] = &[Role(Modifier)];
@@ -69,12 +82,12 @@ const LIVENESS: &[Part] = &[Liveness];
 pub const FLAGS: &[Flag] = &[
     flag::<SocketPath>(ALL, "csi-address", "/run/csi/socket", "The driver's Unix socket"),
     flag::<Option<PathBuf>>(ROLES, "kubeconfig", "", "Needed only outside a cluster"),
-    flag::<Option<http::Uri>>(RESIZER, "master", "", "The API server, in place of the kubeconfig's"),
+    flag::<Option<http::Uri>>(&[Role(Resizer), Role(Provisioner)], "master", "", "The API server, in place of the kubeconfig's"),
     flag::<Option<http::Uri>>(MODIFIER, "client-config-url", "", "The modifier's name for --master"),
     flag::<f64>(ROLES, "kube-api-qps", "", "Requests per second for each role; unlimited unless given"),
     flag::<Positive<i64>>(ROLES, "kube-api-burst", "", "Requests that may exceed that rate"),
 
-    flag::<Positive<Duration>>(RESIZING, "timeout", "10s", "The deadline of each call to the driver"),
+    flag::<Positive<Duration>>(&[Role(Resizer), Role(Modifier), Role(Provisioner)], "timeout", "10s", "The deadline of each call to the driver"),
     flag::<Positive<i64>>(RESIZING, "workers", "10", "Claims with calls in flight"),
     flag::<Positive<Duration>>(ROLES, "retry-interval-start", "1s", "The first pause after a failure; it doubles"),
     flag::<Positive<Duration>>(ROLES, "retry-interval-max", "5m", "The longest pause after a failure"),
@@ -84,6 +97,44 @@ pub const FLAGS: &[Flag] = &[
 
     flag::<bool>(RESIZER, "handle-volume-inuse-error", "true", "Wait for pods to end when the driver refuses a volume in use"),
     flag::<bool>(RESIZER, "extra-modify-metadata", "false", "Add the claim's and volume's names to modify calls"),
+
+    flag::<Positive<Duration>>(SNAPSHOTTER, "timeout", "1m", "The deadline of each call to the driver"),
+    flag::<Positive<i64>>(&[Role(Snapshotter), Role(SnapshotController), Role(Attacher)], "worker-threads", "10", "Objects with calls in flight"),
+    flag::<Duration>(SNAPSHOTS, "resync-period", "15m", "How often every object is looked at again"),
+    flag::<String>(SNAPSHOTTER, "snapshot-name-prefix", "snapshot", "What a snapshot's name in the driver starts with"),
+    flag::<i64>(SNAPSHOTTER, "snapshot-name-uuid-length", "-1", "Cut the UID in that name to this length"),
+    flag::<String>(SNAPSHOTTER, "groupsnapshot-name-prefix", "groupsnapshot", "The same for a group snapshot"),
+    flag::<i64>(SNAPSHOTTER, "groupsnapshot-name-uuid-length", "-1", "The same for a group snapshot"),
+    flag::<Positive<Duration>>(SNAPSHOTTER, "snapshot-poll-interval", "25s", "The longest pause between looks at a snapshot that is not ready"),
+    flag::<bool>(SNAPSHOTS, "enable-volume-group-snapshots", "false", "The older name of the gate CSIVolumeGroupSnapshot"),
+    flag::<bool>(CONTROLLER, "enable-distributed-snapshotting", "false", "Label each content with a node that has its volume"),
+    flag::<bool>(&[Role(SnapshotController), Role(Provisioner)], "prevent-volume-mode-conversion", "true", "Keep a snapshot from being restored in another volume mode"),
+    flag::<bool>(&[Role(Snapshotter), Role(Provisioner)], "extra-create-metadata", "false", "Add the objects' names to create calls"),
+    flag::<bool>(&[Role(Snapshotter), Role(Provisioner)], "node-deployment", "false", "Serve only the node $NODE_NAME"),
+
+    flag::<Positive<i64>>(PROVISIONER, "worker-threads", "100", "Creates in flight, and as many deletes"),
+    flag::<String>(PROVISIONER, "volume-name-prefix", "pvc", "What a volume's name starts with"),
+    flag::<i64>(PROVISIONER, "volume-name-uuid-length", "-1", "Cut the UID in that name to this length"),
+    flag::<String>(&[Role(Provisioner), Role(Attacher)], "default-fstype", "", "The file system where none is named"),
+    flag::<bool>(PROVISIONER, "strict-topology", "false", "Offer the driver only the selected node's topology"),
+    flag::<bool>(PROVISIONER, "immediate-topology", "true", "Send the cluster's topology when no node is selected"),
+    flag::<bool>(PROVISIONER, "controller-publish-readonly", "false", "Mark ReadOnlyMany volumes read-only"),
+    flag::<Duration>(PROVISIONER, "snapshot-orphan-sweep-interval", "5m", "0 leaves alone the snapshot finalizers of other processes"),
+    flag::<bool>(PROVISIONER, "enable-capacity", "false", "Publish CSIStorageCapacity objects in $NAMESPACE"),
+    flag::<bool>(PROVISIONER, "capacity-for-immediate-binding", "false", "Publish them for Immediate classes too"),
+    flag::<Positive<Duration>>(PROVISIONER, "capacity-poll-interval", "1m", "How often capacity is asked for"),
+    flag::<i64>(PROVISIONER, "capacity-ownerref-level", "1", "Their owner is this many controllers above $POD_NAME; -1 is none"),
+    flag::<Positive<i64>>(PROVISIONER, "capacity-threads", "1", "Capacity calls in flight"),
+    flag::<f64>(PROVISIONER, "kube-api-capacity-qps", "", "Capacity writes per second; unlimited unless given"),
+    flag::<Positive<i64>>(PROVISIONER, "kube-api-capacity-burst", "", "Capacity writes that may exceed that rate"),
+    flag::<bool>(PROVISIONER, "node-deployment-immediate-binding", "true", "Offer this node for Immediate claims"),
+    flag::<Duration>(PROVISIONER, "node-deployment-base-delay", "20s", "The longest random pause before that"),
+    flag::<Duration>(PROVISIONER, "node-deployment-max-delay", "60s", "What that pause can grow to when others are quicker"),
+
+    flag::<Positive<Duration>>(ATTACHER, "timeout", "15s", "The deadline of each call to the driver"),
+    flag::<Duration>(ATTACHER, "resync", "10m", "How often every attachment is looked at again"),
+    flag::<Duration>(ATTACHER, "reconcile-sync", "1m", "The pause between comparisons with the driver's list of volumes"),
+    flag::<i64>(ATTACHER, "max-entries", "0", "Volumes in each page of that list; 0 is no limit"),
 
     flag::<bool>(ROLES, "leader-election", "false", "Work only while holding the role's Lease"),
     flag::<Option<String>>(ROLES, "leader-election-namespace", "", "Where the Lease is; by default the pod's namespace"),
@@ -104,6 +155,11 @@ pub const FLAGS: &[Flag] = &[
     flag::<bool>(ALL, "version", "false", "Print the version"),
 
     inert::<bool>(ALL, "automaxprocs"),
+    inert::<bool>(PROVISIONER, "enable-pprof"),
+    inert::<i64>(PROVISIONER, "cloning-protection-threads"),
+    inert::<i64>(ATTACHER, "max-grpc-log-length"),
+    // Missing CRDs are waited for without limit.
+    inert::<Duration>(CONTROLLER, "retry-crd-interval-max"),
     inert::<Positive<Duration>>(ALL, "log-flush-frequency"),
     inert::<bool>(ALL, "add_dir_header"),
     inert::<bool>(ALL, "alsologtostderr"),
@@ -155,7 +211,8 @@ pub fn for_sidecar(part: Part) -> impl Iterator<Item = Arg> {
 }
 
 pub fn for_run() -> impl Iterator<Item = Arg> {
-    let help = "The roles to run, of: resizer, modifier [default: resizer, if the driver can]";
+    let help = "Of resizer, modifier, snapshotter, snapshot-controller, provisioner, attacher \
+                [default: what the driver can do, but not modifier or snapshot-controller]";
     let roles = flag::<String>(&[], "roles", "", help).arg("roles".into()).value_name("LIST");
     let mut names = BTreeSet::new();
     let shared = FLAGS.iter().filter(move |flag| names.insert(flag.name));

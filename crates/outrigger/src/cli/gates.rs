@@ -19,12 +19,22 @@ fn gates_of(role: Role) -> &'static [(&'static str, Stage, bool)] {
             ("AnnotateFsResize", Stage::Alpha, false),
         ],
         Role::Modifier => &[],
+        Role::Snapshotter | Role::SnapshotController => {
+            &[("CSIVolumeGroupSnapshot", Stage::Stable, false)]
+        }
+        Role::Provisioner => &[
+            ("Topology", Stage::Stable, true),
+            ("VolumeAttributesClass", Stage::Stable, true),
+            ("CrossNamespaceVolumeDataSource", Stage::Alpha, false),
+        ],
+        Role::Attacher => &[("MutableCSINodeAllocatableCount", Stage::Stable, true)],
     }
 }
 
 /// Accepted with no effect. A Lease is always released when that is safe; the others come with the
 /// API server library that the sidecars link, and never did anything in them.
-const INERT: &str = "ReleaseLeaderElectionOnExit AllAlpha AllBeta APIResponseCompression \
+const INERT: &str = "ReleaseLeaderElectionOnExit HonorPVReclaimPolicy \
+    AllAlpha AllBeta APIResponseCompression \
     APIServerIdentity APIServerTracing APIServingWithRoutine AggregatedDiscoveryRemoveBetaType \
     AllowParsingUserUIDFromCertAuth AllowUnsafeMalformedObjectDeletion \
     AnonymousAuthConfigurableEndpoints AuthorizeWithSelectors BtreeWatchCache \

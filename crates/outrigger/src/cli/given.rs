@@ -30,7 +30,8 @@ impl<'a> Given<'a> {
 
     fn roles_to_run(&self) -> Result<Vec<Role>, Usage> {
         let Some(list) = self.occurrences("roles").last() else {
-            return Ok(Role::iter().filter(|role| *role != Role::Modifier).collect());
+            let only_by_name = [Role::Modifier, Role::SnapshotController];
+            return Ok(Role::iter().filter(|role| !only_by_name.contains(role)).collect());
         };
         let roles = list.split(',').map(|name| {
             name.trim().parse().map_err(|_| {
@@ -77,6 +78,11 @@ impl<'a> Given<'a> {
             .iter()
             .copied()
             .filter(move |part| flags::of(*part).any(|flag| flag.name == name))
+    }
+
+    /// Whether the user chose the roles, as opposed to leaving that to the driver's capabilities.
+    pub fn names_roles(&self) -> bool {
+        self.is_sidecar || self.occurrences("roles").next().is_some()
     }
 
     pub fn has(&self, part: Part) -> bool {

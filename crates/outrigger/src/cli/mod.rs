@@ -3,6 +3,7 @@
 mod flags;
 mod gates;
 mod given;
+mod roles;
 mod settings;
 mod syntax;
 mod value;
@@ -54,6 +55,12 @@ impl Part {
         match self {
             Self::Role(Role::Resizer) => ("csi-resizer", "Resize volumes and change their class"),
             Self::Role(Role::Modifier) => ("volumemodifier", "Modify volumes by annotation"),
+            Self::Role(Role::Snapshotter) => ("csi-snapshotter", "Take and delete snapshots"),
+            Self::Role(Role::SnapshotController) => {
+                ("snapshot-controller", "Bind the cluster's snapshots to contents")
+            }
+            Self::Role(Role::Provisioner) => ("csi-provisioner", "Create and delete volumes"),
+            Self::Role(Role::Attacher) => ("csi-attacher", "Attach and detach volumes"),
             Self::Liveness => ("livenessprobe", "Serve the driver's health over HTTP"),
         }
     }
@@ -128,7 +135,9 @@ fn explain(error: &clap::Error, command: &str) -> Usage {
     let flag = flag.split([' ', '=', '[']).next().unwrap_or_default();
     let suggestion =
         context(ContextKind::SuggestedArg) + &context(ContextKind::SuggestedSubcommand);
-    let advice = |help: &str| match &*suggestion {
+    // The likeliest comes last.
+    let suggestion = suggestion.rsplit(", ").next().unwrap_or_default();
+    let advice = |help: &str| match suggestion {
         "" => format!("see `{help}`"),
         _ => format!("did you mean {suggestion}?"),
     };

@@ -3,18 +3,15 @@
 use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
 use outrigger_core::{
-    engine::{Election, Rate, Tuning, sanitize},
-    roles::{
-        Role,
-        resizer::{self, Resizer},
-    },
-    time::Backoff,
+    engine::{Assignment, Election, sanitize},
+    roles::{Role, attacher, provisioner, resizer::Resizer, snapshot_controller, snapshotter},
 };
 use outrigger_kube::Connection;
 
 use super::{
     Part, Usage,
     given::Given,
+    roles::{self, tuning},
     value::{Address, LogFormat, Positive, SocketPath},
 };
 use crate::logs::Logging;
@@ -26,6 +23,10 @@ pub struct Settings {
     pub socket: PathBuf,
     pub connection: Connection,
     pub resizer: Resizer,
+    pub snapshotter: Option<snapshotter::Options>,
+    pub snapshot_controller: Option<snapshot_controller::Options>,
+    pub provisioner: Option<provisioner::Options>,
+    pub attacher: Option<attacher::Options>,
     /// For the roles that run under a Lease.
     pub elections: BTreeMap<Role, Election>,
     pub roles: Vec<Role>,
@@ -59,13 +60,29 @@ impl Settings {
         }
         let probe_timeout = given.get::<Positive<_>>(Part::Liveness, "probe-timeout")?.0;
         let master: Option<_> = given.for_process("master")?;
+        let tuned = |role| tunings.get(&role).copied();
+        // Only upstream's provisioner reads the variable, and lets it beat the flag.
+        let is_provisioner = given.is_sidecar && roles == [Role::Provisioner];
+        let from_env = roles::variable("KUBECONFIG").filter(|_| is_provisioner).map(PathBuf::from);
         Ok(Self {
             socket: given.for_process::<SocketPath>("csi-address")?.0,
             connection: Connection {
-                kubeconfig: given.for_process("kubeconfig")?,
+                kubeconfig: from_env.or(given.for_process("kubeconfig")?),
                 master: master.or(given.for_process("client-config-url")?),
             },
-            resizer: resizer(given, &tunings)?,
+            resizer: roles::resizer(given, &tunings)?,
+            snapshotter: tuned(Role::Snapshotter)
+                .map(|tuning| roles::snapshotter(given, tuning))
+                .transpose()?,
+            snapshot_controller: tuned(Role::SnapshotController)
+                .map(|tuning| roles::snapshot_controller(given, tuning))
+                .transpose()?,
+            provisioner: tuned(Role::Provisioner)
+                .map(|tuning| roles::provisioner(given, tuning))
+                .transpose()?,
+            attacher: tuned(Role::Attacher)
+                .map(|tuning| roles::attacher(given, tuning))
+                .transpose()?,
             elections,
             roles,
             endpoints: endpoints(given)?,
@@ -75,50 +92,20 @@ impl Settings {
             logging: logging(given)?,
         })
     }
-}
 
-fn tuning(given: &Given, role: Role) -> Result<Tuning, Usage> {
-    let part = Part::Role(role);
-    let duration = |name| given.get::<Positive<Duration>>(part, name).map(|value| value.0);
-    Ok(Tuning {
-        timeout: duration("timeout")?,
-        workers: given.get::<Positive<i64>>(part, "workers")?.0.try_into().unwrap_or(usize::MAX),
-        backoff: Backoff {
-            start: duration("retry-interval-start")?,
-            max: duration("retry-interval-max")?,
-        },
-        rate: rate(given, part)?,
-        resync: given.get(part, "resync-period")?,
-    })
-}
-
-/// There is a limit only if one of its two flags is given. The other then has upstream's default.
-fn rate(given: &Given, part: Part) -> Result<Option<Rate>, Usage> {
-    let qps = given.explicit::<f64>(part, "kube-api-qps")?;
-    let burst = given.explicit::<Positive<i64>>(part, "kube-api-burst")?;
-    if qps.map_or(burst.is_none(), |qps| qps < 0.0) {
-        return Ok(None);
+    pub fn assignments(&self) -> Vec<Assignment> {
+        let election = |role| self.elections.get(&role).cloned();
+        let assignments = [
+            self.resizer.clone().assignment(election(Role::Resizer).or(election(Role::Modifier))),
+            self.snapshotter.clone().map(|role| role.assignment(election(Role::Snapshotter))),
+            self.snapshot_controller
+                .clone()
+                .map(|role| role.assignment(election(Role::SnapshotController))),
+            self.provisioner.clone().map(|role| role.assignment(election(Role::Provisioner))),
+            self.attacher.clone().map(|role| role.assignment(election(Role::Attacher))),
+        ];
+        assignments.into_iter().flatten().collect()
     }
-    let qps = qps.filter(|qps| *qps > 0.0).unwrap_or(5.0);
-    Ok(Some(Rate {
-        interval: Duration::try_from_secs_f64(qps.recip()).unwrap_or(Duration::MAX),
-        burst: burst.map_or(10, |burst| burst.0.try_into().unwrap_or(u32::MAX)),
-    }))
-}
-
-fn resizer(given: &Given, tunings: &BTreeMap<Role, Tuning>) -> Result<Resizer, Usage> {
-    let part = Part::Role(Role::Resizer);
-    Ok(Resizer {
-        options: resizer::Options {
-            recovery: given.gate(Role::Resizer, "RecoverVolumeExpansionFailure")?,
-            classes: given.gate(Role::Resizer, "VolumeAttributesClass")?,
-            pre_resize_annotation: given.gate(Role::Resizer, "AnnotateFsResize")?,
-            waits_for_pods: given.get(part, "handle-volume-inuse-error")?,
-            extra_metadata: given.get(part, "extra-modify-metadata")?,
-        },
-        resizer: tunings.get(&Role::Resizer).copied(),
-        modifier: tunings.get(&Role::Modifier).copied(),
-    })
 }
 
 fn election(given: &Given, role: Role) -> Result<Option<Election>, Usage> {
@@ -145,9 +132,8 @@ fn election(given: &Given, role: Role) -> Result<Option<Election>, Usage> {
              1s) > -renew-deadline ({renew_deadline:?}) > 1.2 × -retry-period ({retry_period:?})"
         )));
     }
-    let namespace = given.get::<Option<String>>(part, "leader-election-namespace")?;
     Ok(Some(Election {
-        namespace: namespace.unwrap_or_else(own_namespace),
+        namespace: lease_namespace(given, part)?,
         identity: sanitize(&gethostname::gethostname().to_string_lossy()),
         duration,
         renew_deadline,
@@ -157,13 +143,14 @@ fn election(given: &Given, role: Role) -> Result<Option<Election>, Usage> {
     }))
 }
 
-fn own_namespace() -> String {
+pub(super) fn lease_namespace(given: &Given, part: Part) -> Result<String, Usage> {
     let sources = [
+        given.get(part, "leader-election-namespace")?,
         std::env::var("POD_NAMESPACE").ok(),
         std::fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE).ok(),
     ];
     let mut names = sources.iter().flatten().map(|name| name.trim());
-    names.find(|name| !name.is_empty()).unwrap_or("default").to_owned()
+    Ok(names.find(|name| !name.is_empty()).unwrap_or("default").to_owned())
 }
 
 fn endpoints(given: &Given) -> Result<Vec<Endpoint>, Usage> {

@@ -105,7 +105,7 @@ fn each_mistake_is_named_with_its_fix() {
         ("run --leader-election=yes", "--leader-election=yes: expected true or false"),
         ("run --csi-address=tcp://localhost:1", "expected a Unix socket, as /absolute/path"),
         ("run --csi-address=csi.sock", "expected a Unix socket"),
-        ("run --roles=resize", "unknown role \"resize\"; choose from resizer, modifier"),
+        ("run --roles=resize", "unknown role \"resize\"; choose from resizer, modifier,"),
         (
             "run --modifier-timeout=1s",
             "is for the modifier role, which is not run; add it to --roles",

@@ -2,6 +2,10 @@
 //!
 //! A test whose name starts with `trap_` covers a fault that the Go sidecars have or once had.
 
+mod attacher;
 mod lab;
 mod process;
+mod provisioner;
 mod resizer;
+mod snapshots;
+mod whole_pod;

@@ -1,14 +1,18 @@
 //! A CSI driver on a real socket, whose volumes are sparse files. Tests can script its answers.
 
+mod attachments;
 mod cloud;
+mod script;
 mod services;
+mod snapshots;
+mod volumes;
 
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     fs::File,
     path::PathBuf,
     sync::{Arc, Mutex, MutexGuard},
-    time::{Duration, Instant},
+    time::Duration,
 };
 
 use anyhow::{Result, ensure};
@@ -21,6 +25,7 @@ use hyper_util::{
 pub use outrigger_core::csi::Method;
 use outrigger_core::csi::Parameters;
 pub use outrigger_csi::wire::{self, ControllerCapability};
+pub use script::{Answer, Received};
 use tokio::{net::UnixListener, sync::watch, task::JoinSet};
 pub use tonic::Code;
 use tonic::Status;
@@ -45,6 +50,12 @@ pub struct Profile {
     /// Whether a second call for a volume is answered `ABORTED`.
     pub is_exclusive: bool,
     pub cloud: Option<Cloud>,
+    pub has_topology: bool,
+    /// What `NodeGetInfo` gives.
+    pub own_segment: Parameters,
+    /// What `GetCapacity` gives: the free bytes, and the largest volume.
+    pub capacity: (i64, Option<i64>),
+    pub serves_groups: bool,
 }
 
 impl Default for Profile {
@@ -61,39 +72,12 @@ impl Default for Profile {
             latency: Duration::ZERO,
             is_exclusive: false,
             cloud: None,
+            has_topology: false,
+            own_segment: Parameters::new(),
+            capacity: (0, None),
+            serves_groups: false,
         }
     }
-}
-
-/// A scripted answer.
-#[derive(Clone, Debug)]
-pub enum Answer {
-    Fail(Code, String),
-    /// OK with this size, and nothing done.
-    Size(i64),
-    /// Nothing, until the caller gives up.
-    Never,
-    Normal,
-}
-
-impl From<Code> for Answer {
-    fn from(code: Code) -> Self {
-        Self::Fail(code, "scripted failure".into())
-    }
-}
-
-/// One call, as it arrived.
-#[derive(Clone, Debug)]
-pub struct Received {
-    pub method: Method,
-    pub volume: String,
-    pub bytes: i64,
-    pub parameters: Parameters,
-    pub secrets: Parameters,
-    pub capability: Option<wire::VolumeCapability>,
-    pub at: Instant,
-    /// When it was answered or given up.
-    pub ended: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -105,6 +89,9 @@ struct Ledger {
     attributes: BTreeMap<String, Parameters>,
     busy: BTreeSet<String>,
     cloud: cloud::Account,
+    volumes: volumes::Stock,
+    snapshots: snapshots::Shelf,
+    attachments: attachments::Wiring,
 }
 
 struct Backend {
@@ -219,21 +206,6 @@ impl Driver {
     }
 }
 
-/// Notes the end of a call, also when the caller cancels it.
-struct InFlight<'a> {
-    backend: &'a Backend,
-    index: usize,
-    locked: Option<String>,
-}
-
-impl Drop for InFlight<'_> {
-    fn drop(&mut self) {
-        let mut ledger = self.backend.ledger();
-        ledger.calls[self.index].ended = Some(Instant::now());
-        self.locked.as_ref().map(|volume| ledger.busy.remove(volume));
-    }
-}
-
 impl Backend {
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
         lock(&self.ledger)
@@ -250,52 +222,6 @@ impl Backend {
     fn size(&self, volume: &str) -> Result<i64, Status> {
         let file = self.file(volume).metadata().map_err(|_| Status::not_found("no such volume"))?;
         Ok(file.len().try_into().unwrap_or(i64::MAX))
-    }
-
-    /// Takes a call through the lock, the hold and the script. Gives a scripted size, if any.
-    async fn admit(&self, call: Received) -> Result<(InFlight<'_>, Option<i64>), Status> {
-        let (profile, method, volume) = (self.profile(), call.method, call.volume.clone());
-        let index = {
-            let mut ledger = self.ledger();
-            ledger.calls.push(call);
-            ledger.calls.len() - 1
-        };
-        let mut in_flight = InFlight { backend: self, index, locked: None };
-        if profile.is_exclusive {
-            if !self.ledger().busy.insert(volume.clone()) {
-                return Err(Status::aborted("an operation on this volume is in progress"));
-            }
-            in_flight.locked = Some(volume);
-        }
-        _ = self.held.subscribe().wait_for(|held| !held.contains(&method)).await;
-        if !profile.latency.is_zero() {
-            tokio::time::sleep(profile.latency).await;
-        }
-        let answer = self.ledger().scripts.get_mut(&method).and_then(|script| match script.len() {
-            1 => script.front().cloned(),
-            _ => script.pop_front(),
-        });
-        match answer.unwrap_or(Answer::Normal) {
-            Answer::Fail(code, message) => Err(Status::new(code, message)),
-            Answer::Never => std::future::pending().await,
-            Answer::Size(bytes) => Ok((in_flight, Some(bytes))),
-            Answer::Normal => Ok((in_flight, None)),
-        }
-    }
-
-    /// Serves an expansion or a modification, and gives the volume's size afterwards.
-    async fn change(self: &Arc<Self>, call: Received) -> Result<i64, Status> {
-        let (_in_flight, scripted) = self.admit(call.clone()).await?;
-        if let Some(bytes) = scripted {
-            return Ok(bytes);
-        }
-        let (profile, Received { volume, bytes, parameters, .. }) = (self.profile(), call);
-        let bytes = (bytes + profile.granule - 1) / profile.granule * profile.granule;
-        match profile.cloud {
-            Some(cloud) => cloud.merge(self, &volume, bytes, parameters).await?,
-            None => self.apply(&volume, bytes, parameters)?,
-        }
-        self.size(&volume)
     }
 
     fn apply(&self, volume: &str, bytes: i64, parameters: Parameters) -> Result<(), Status> {

@@ -1,9 +1,10 @@
 //! The driver's gRPC surface.
 
-use std::{sync::Arc, time::Instant};
+use std::sync::Arc;
 
 use outrigger_csi::wire::{
     controller_server::{Controller, ControllerServer},
+    group_controller_server::{GroupController, GroupControllerServer},
     identity_server::{Identity, IdentityServer},
     modify::modify_server::{Modify, ModifyServer},
     node_server::{Node, NodeServer},
@@ -26,6 +27,9 @@ pub fn routes(backend: &Arc<Backend>) -> Routes {
     if profile.controller.is_some() {
         routes.add_service(ControllerServer::new(service.clone()));
     }
+    if profile.serves_groups {
+        routes.add_service(GroupControllerServer::new(service.clone()));
+    }
     if profile.node_expands.is_some() {
         routes.add_service(NodeServer::new(service.clone()));
     }
@@ -41,20 +45,6 @@ fn listed(numbers: impl IntoIterator<Item = impl Into<i32>>) -> Reply<Capabiliti
     Ok(Capabilities { capabilities: numbers.into_iter().map(|n| entry(n.into())).collect() }.into())
 }
 
-fn received(method: Method, volume: String) -> Received {
-    let (parameters, secrets) = Default::default();
-    Received {
-        method,
-        volume,
-        bytes: 0,
-        parameters,
-        secrets,
-        capability: None,
-        at: Instant::now(),
-        ended: None,
-    }
-}
-
 #[async_trait]
 impl Identity for Service {
     async fn get_plugin_info(&self, _: Request<Empty>) -> Reply<PluginInfo> {
@@ -62,7 +52,13 @@ impl Identity for Service {
     }
 
     async fn get_plugin_capabilities(&self, _: Request<Empty>) -> Reply<Capabilities> {
-        listed(self.0.profile().controller.map(|_| PluginCapability::ControllerService))
+        let profile = self.0.profile();
+        let services = [
+            profile.controller.map(|_| PluginCapability::ControllerService),
+            profile.has_topology.then_some(PluginCapability::VolumeAccessibilityConstraints),
+            profile.serves_groups.then_some(PluginCapability::GroupControllerService),
+        ];
+        listed(services.into_iter().flatten())
     }
 
     async fn probe(&self, _: Request<Empty>) -> Reply<ProbeResponse> {
@@ -91,7 +87,8 @@ impl Controller for Service {
         let access = capability.as_ref().and_then(|capability| capability.access_type.as_ref());
         let node_expansion_required =
             self.0.profile().needs_node && !matches!(access, Some(AccessType::Block(_)));
-        let call = Received { bytes, secrets, capability, ..received(Method::Expand, volume_id) };
+        let call =
+            Received { bytes, secrets, capability, ..Received::new(Method::Expand, volume_id) };
         Ok(ExpandResponse { capacity_bytes: self.0.change(call).await?, node_expansion_required }
             .into())
     }
@@ -100,14 +97,98 @@ impl Controller for Service {
         let ModifyRequest { volume_id, secrets, mutable_parameters: parameters } =
             request.into_inner();
         self.0
-            .change(Received { parameters, secrets, ..received(Method::Modify, volume_id) })
+            .change(Received { parameters, secrets, ..Received::new(Method::Modify, volume_id) })
             .await?;
         Ok(Empty {}.into())
+    }
+
+    async fn create_volume(
+        &self,
+        request: Request<CreateVolumeRequest>,
+    ) -> Reply<CreateVolumeResponse> {
+        self.0.create_volume(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn delete_volume(&self, request: Request<DeleteRequest>) -> Reply<Empty> {
+        self.0.delete_volume(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_capacity(&self, request: Request<CapacityRequest>) -> Reply<CapacityResponse> {
+        self.0.get_capacity(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn controller_publish_volume(
+        &self,
+        request: Request<PublishRequest>,
+    ) -> Reply<PublishResponse> {
+        self.0.publish(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn controller_unpublish_volume(
+        &self,
+        request: Request<UnpublishRequest>,
+    ) -> Reply<Empty> {
+        self.0.unpublish(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_volumes(
+        &self,
+        request: Request<ListVolumesRequest>,
+    ) -> Reply<ListVolumesResponse> {
+        self.0.list_volumes(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn create_snapshot(
+        &self,
+        request: Request<CreateSnapshotRequest>,
+    ) -> Reply<SnapshotEntry> {
+        self.0.create_snapshot(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn delete_snapshot(&self, request: Request<DeleteRequest>) -> Reply<Empty> {
+        self.0.delete_snapshot(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn list_snapshots(
+        &self,
+        request: Request<ListSnapshotsRequest>,
+    ) -> Reply<ListSnapshotsResponse> {
+        self.0.list_snapshots(request.into_inner()).await.map(Response::new)
+    }
+}
+
+#[async_trait]
+impl GroupController for Service {
+    async fn group_controller_get_capabilities(&self, _: Request<Empty>) -> Reply<Capabilities> {
+        listed([GroupCapability::CreateDeleteGetVolumeGroupSnapshot])
+    }
+
+    async fn create_volume_group_snapshot(
+        &self,
+        request: Request<CreateGroupRequest>,
+    ) -> Reply<GroupResponse> {
+        self.0.create_group(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn get_volume_group_snapshot(
+        &self,
+        request: Request<GroupRequest>,
+    ) -> Reply<GroupResponse> {
+        self.0.get_group(request.into_inner()).await.map(Response::new)
+    }
+
+    async fn delete_volume_group_snapshot(&self, request: Request<GroupRequest>) -> Reply<Empty> {
+        self.0.delete_group(request.into_inner()).await.map(Response::new)
     }
 }
 
 #[async_trait]
 impl Node for Service {
+    async fn node_get_info(&self, _: Request<Empty>) -> Reply<NodeInfo> {
+        let segments = self.0.profile().own_segment;
+        Ok(NodeInfo { accessible_topology: Some(Topology { segments }) }.into())
+    }
+
     async fn node_get_capabilities(&self, _: Request<Empty>) -> Reply<Capabilities> {
         listed(
             (self.0.profile().node_expands == Some(true)).then_some(NodeCapability::ExpandVolume),
@@ -129,7 +210,9 @@ impl Modify for Service {
         request: Request<modify::PropertiesRequest>,
     ) -> Reply<modify::Empty> {
         let modify::PropertiesRequest { name, parameters } = request.into_inner();
-        self.0.change(Received { parameters, ..received(Method::ModifyProperties, name) }).await?;
+        self.0
+            .change(Received { parameters, ..Received::new(Method::ModifyProperties, name) })
+            .await?;
         Ok(modify::Empty {}.into())
     }
 }

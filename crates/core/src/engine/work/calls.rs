@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use super::{Task, Work};
+use super::{Task, Work, requests::Need};
 use crate::{
     api::Request,
     csi::{Call, CallError, CallResult, Code, Secrets},
     engine::{
         Event, Id, Shared,
         agenda::{Gate, Priority},
-        plan::Account,
+        context::Account,
     },
     time::Instant,
     views::{Kind, Ref},
@@ -27,21 +27,23 @@ impl Work {
         shared: &mut Shared,
     ) -> Result<(), Gate> {
         let mut secrets = calls.iter().filter_map(|call| call.secret.as_ref());
-        if let Some(unread) = secrets.find(|key| !task.secrets.contains_key(key)) {
+        if let Some(unread) = secrets.find(|key| !task.progress.secrets.contains_key(key)) {
             let request = Request::get(Ref::new(Kind::Secret, unread));
-            return self.send(subject, task, request, account, shared);
+            return self.send(subject, task, request, Need::Must, account, shared);
         }
         let now = shared.now.instant;
         events.into_iter().for_each(|event| self.emit(event, shared));
         for call in calls {
             let secrets = call.secret.as_ref().map_or(Ok(Secrets::default()), |key| {
-                let secrets = task.secrets[key].clone();
-                secrets.map_err(|cause| format!("cannot use the Secret {key}: {cause}"))
+                let secrets = task.progress.secrets[key].clone();
+                secrets.map_err(|error| error.about(key))
             });
             match secrets {
                 Ok(secrets) => {
                     let id = shared.outbox.call(call.clone(), secrets);
                     self.calls.insert(id, (subject.clone(), call.method()));
+                    self.busy_volumes
+                        .extend(call.exclusive_volume().map(|v| (v.into(), Vec::new())));
                     task.calls.push(call);
                 }
                 Err(cause) => self.mind.learn(subject, &call, Err(CallError::NotSent(cause)), now),
@@ -55,8 +57,15 @@ impl Work {
         Ok(())
     }
 
+    /// Tells whether the calls must wait for another subject's, and if so wakes this one then.
+    pub(super) fn queue_for_volume(&mut self, subject: &Ref, calls: &[Call]) -> bool {
+        let volume = calls.iter().find_map(Call::exclusive_volume);
+        let waiting = volume.and_then(|volume| self.busy_volumes.get_mut(volume));
+        waiting.map(|waiting| waiting.push(subject.clone())).is_some()
+    }
+
     pub fn handle_reply(&mut self, id: Id, result: CallResult, shared: &mut Shared) {
-        if let Some(subject) = self.finish_call(id, result, shared.now.instant) {
+        for subject in self.finish_call(id, result, shared.now.instant).unwrap_or_default() {
             self.wake(&subject, Priority::Continuing, shared);
         }
     }
@@ -69,7 +78,8 @@ impl Work {
         }
     }
 
-    fn finish_call(&mut self, id: Id, result: CallResult, now: Instant) -> Option<Ref> {
+    /// Gives the subjects that can now go on.
+    fn finish_call(&mut self, id: Id, result: CallResult, now: Instant) -> Option<Vec<Ref>> {
         let (subject, method) = self.calls.remove(&id)?;
         let mut task = self.tasks.remove(&subject)?;
         match &result {
@@ -80,12 +90,15 @@ impl Work {
             Err(error) if !error.is_final() => false,
             _ => self.unresolved.remove(&(subject.clone(), method)),
         };
+        let mut freed = vec![subject.clone()];
         if let Some(call) = task.calls.extract_if(.., |call| call.method() == method).next() {
+            let waiting = call.exclusive_volume().and_then(|v| self.busy_volumes.remove(v));
+            freed.extend(waiting.unwrap_or_default());
             self.mind.learn(&subject, &call, result, now);
         }
         self.end_turn(&subject, &mut task);
-        self.tasks.insert(subject.clone(), task);
-        Some(subject)
+        self.tasks.insert(subject, task);
+        Some(freed)
     }
 
     /// A settled subject makes no call that could resolve its earlier ones.

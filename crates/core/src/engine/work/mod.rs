@@ -10,21 +10,22 @@ use std::{
 
 use tracing::debug;
 
-use self::requests::SentRequest;
+use self::requests::{Need, SentRequest};
 use super::{
     Context, Event, Id, Needs, Plan, Rate, Reason, RoleReport, Sample, Shared, Step, Wait,
     agenda::{Agenda, Gate, Priority, Ticket},
     budget::Budgets,
+    context::{Progress, Trail},
     events::Recorder,
-    plan::{Account, Mind, Progress, Trail},
+    plan::Mind,
     subscriptions::{Subscriptions, Topic},
 };
 use crate::{
     api::{Feed, Request},
-    csi::{Call, Driver, Method, Secrets},
+    csi::{Call, Driver, Method},
     roles::Role,
     time::{Backoff, Instant},
-    views::{Key, Kind, Ref},
+    views::{Kind, Ref},
 };
 
 /// A subject that needs more steps than this in a row is fighting another writer, and backs off.
@@ -53,11 +54,15 @@ pub struct Work {
     draining: bool,
     tasks: BTreeMap<Ref, Task>,
     agenda: Agenda,
+    /// The subjects that the current plan has asked to wake.
+    woken: Vec<Ref>,
     subscriptions: Subscriptions,
     budgets: Budgets,
     busy_workers: BTreeMap<(Role, Kind), usize>,
     requests: BTreeMap<Id, SentRequest>,
     calls: BTreeMap<Id, (Ref, Method)>,
+    /// The volumes that have a call in flight which no other may overlap, and who waits for it.
+    busy_volumes: BTreeMap<String, Vec<Ref>>,
     /// Calls that ended without the driver's word on them.
     unresolved: BTreeSet<(Ref, Method)>,
     /// When a subject with such a call last needed nothing more.
@@ -69,7 +74,6 @@ pub struct Work {
 #[derive(Default)]
 struct Task {
     progress: Progress,
-    secrets: BTreeMap<Key, Result<Secrets, String>>,
     calls: Vec<Call>,
     is_requesting: bool,
     /// Since when it has been under way, as opposed to waiting for something.
@@ -97,10 +101,12 @@ impl Work {
             draining: false,
             tasks: BTreeMap::new(),
             agenda: Agenda::default(),
+            woken: Vec::new(),
             subscriptions: Subscriptions::default(),
             busy_workers: BTreeMap::new(),
             requests: BTreeMap::new(),
             calls: BTreeMap::new(),
+            busy_volumes: BTreeMap::new(),
             unresolved: BTreeSet::new(),
             abandoned_at: None,
             next_resync: None,
@@ -115,6 +121,7 @@ impl Work {
         // Events expire, so a warning that still holds is worth repeating.
         self.tasks.values_mut().for_each(|task| task.warnings.clear());
         let mut subjects = self.mind.remembered();
+        subjects.extend(needs.chores.iter().map(|name| Ref::chore(name)));
         for &kind in &needs.subjects {
             subjects
                 .extend(shared.cache.all(kind).map(|object| Ref::new(kind, &object.meta().key)));
@@ -142,6 +149,7 @@ impl Work {
         std::mem::take(&mut self.requests).into_keys().for_each(|id| shared.outbox.cancel(id));
         self.tasks.clear();
         self.busy_workers.clear();
+        self.busy_volumes.clear();
         self.agenda = Agenda::default();
         self.subscriptions = Subscriptions::default();
         self.next_resync = None;
@@ -226,6 +234,13 @@ impl Work {
         if !self.run(&subject, &mut task, ticket, driver, shared) {
             self.tasks.insert(subject, task);
         }
+        for woken in std::mem::take(&mut self.woken) {
+            // A stopping role finishes this too, as part of what was under way.
+            if self.draining {
+                self.tasks.entry(woken.clone()).or_default().started.get_or_insert(now);
+            }
+            self.wake(&woken, Priority::Continuing, shared);
+        }
         true
     }
 
@@ -261,7 +276,8 @@ impl Work {
                     continue;
                 }
                 Err(Step::Worker(role)) => {
-                    task.progress.confirmed.clear();
+                    task.progress.shown.clear();
+                    task.progress.secrets.clear();
                     Err(Gate::Worker(role, subject.kind))
                 }
                 Err(_) if task.steps >= MAX_STEPS => {
@@ -271,7 +287,14 @@ impl Work {
                     Ok(())
                 }
                 Err(Step::Request(request)) => {
-                    self.send(subject, task, *request, trail.account, shared)
+                    self.send(subject, task, *request, Need::Must, trail.account, shared)
+                }
+                Err(Step::Try(request)) => {
+                    self.send(subject, task, *request, Need::May, trail.account, shared)
+                }
+                Err(Step::Call(calls, _)) if self.queue_for_volume(subject, &calls) => {
+                    self.rest(subject, task, Some(Reason::Driver.wait()), trail, shared);
+                    return false;
                 }
                 Err(Step::Call(calls, events)) => {
                     self.call(subject, task, calls, events, trail.account, shared)
@@ -296,7 +319,6 @@ impl Work {
         driver: &Driver,
         shared: &mut Shared,
     ) -> (Plan, Trail) {
-        let account = Account { role: self.role, failure: self.role.failure_reason() };
         let mut cx = Context {
             now: shared.now,
             driver,
@@ -306,7 +328,8 @@ impl Work {
             replaced: false,
             cache: &shared.cache,
             progress: &task.progress,
-            trail: Trail { topics: Vec::new(), events: Vec::new(), warnings: Vec::new(), account },
+            scope: &shared.scope,
+            trail: Trail::new(self.role),
         };
         let plan = match &task.conflicted {
             Some(object) => Err(Step::Request(Box::new(Request::get(object.clone())))),
@@ -314,6 +337,8 @@ impl Work {
         };
         let mut trail = cx.trail;
         trail.events.drain(..).for_each(|event| self.emit(event, shared));
+        trail.samples.drain(..).for_each(|sample| shared.meter.record(self.role, sample));
+        self.woken.append(&mut trail.woken);
         (plan, trail)
     }
 
@@ -353,7 +378,6 @@ impl Work {
     /// Forgets what was gathered for a call, and frees the workers unless one is in flight.
     fn end_turn(&mut self, subject: &Ref, task: &mut Task) {
         let workers = std::mem::take(&mut task.progress).workers;
-        task.secrets.clear();
         if !task.calls.is_empty() {
             task.progress.workers = workers;
             return;
@@ -409,18 +433,19 @@ impl Work {
 
     pub fn report(&self, report: &mut RoleReport, now: Instant) {
         for (subject, task) in &self.tasks {
-            if let Some((reason, since)) = task.waiting {
+            if let Some((reason, since)) = task.waiting.filter(|wait| wait.0 != Reason::Schedule) {
                 let (count, longest) = report.waits.entry(reason).or_default();
                 (*count, *longest) = (*count + 1, now.since(since).max(*longest));
             }
-            if let Some(age) = task.started.map(|at| now.since(at)) {
-                let queue = report.queues.entry(subject.kind).or_default();
+            if let Some(age) = task.started.map(|at| now.since(at))
+                && let Some(queue) = report.queues.get_mut(&subject.kind)
+            {
                 (queue.unfinished, queue.longest) =
                     (queue.unfinished + age, queue.longest.max(age));
             }
         }
         for subject in self.agenda.queued() {
-            report.queues.entry(subject.kind).or_default().depth += 1;
+            report.queues.entry(subject.kind).and_modify(|queue| queue.depth += 1);
         }
     }
 }

@@ -8,11 +8,14 @@ use crate::{
     engine::{
         Event, Id, Reason, Shared, Tone,
         agenda::{Gate, Priority},
-        plan::Account,
+        context::Account,
         troubles::RECHECK,
     },
     time::Backoff,
-    views::{Kind, Meta, Ref, secret},
+    views::{
+        Kind, Meta, Ref,
+        secret::{self, SecretError},
+    },
 };
 
 /// Short, so that work resumes soon after an outage of any length.
@@ -22,9 +25,17 @@ const CONFLICTS: Backoff =
 /// Conflicts and server faults are expected now and then. This many in a row are not.
 const PERSISTENT: u32 = 3;
 
+/// Whether a plan can go on when RBAC refuses a request.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Need {
+    Must,
+    May,
+}
+
 pub struct SentRequest {
     subject: Ref,
     request: Request,
+    need: Need,
     account: Account,
     /// What the cache held of the target when the request left.
     known: Option<Meta>,
@@ -37,6 +48,7 @@ impl Work {
         subject: &Ref,
         task: &mut Task,
         request: Request,
+        need: Need,
         account: Account,
         shared: &mut Shared,
     ) -> Result<(), Gate> {
@@ -48,8 +60,13 @@ impl Work {
         if request.target.kind != Kind::Secret
             && let Some(until) = shared.troubles.hold_back(request.permission(), now)
         {
-            task.give_way();
-            self.postpone(subject, task, Reason::Unavailable, until, shared);
+            if need == Need::May {
+                task.progress.denied.push(request.permission());
+                self.agenda.push(subject, Priority::Continuing, now);
+            } else {
+                task.give_way();
+                self.postpone(subject, task, Reason::Unavailable, until, shared);
+            }
             return Ok(());
         }
         self.budgets.try_take(account.role, now);
@@ -58,7 +75,8 @@ impl Work {
         task.steps += 1;
         let known = shared.cache.meta(&request.target).cloned();
         let id = shared.outbox.request(request.clone());
-        self.requests.insert(id, SentRequest { subject: subject.clone(), request, account, known });
+        self.requests
+            .insert(id, SentRequest { subject: subject.clone(), request, need, account, known });
         Ok(())
     }
 
@@ -101,6 +119,10 @@ impl Work {
                 self.postpone(subject, task, Reason::ApiServer, until, shared);
                 task.is_held = true;
                 return false;
+            }
+            ApiError::Denied(_) if sent.need == Need::May => {
+                task.progress.denied.push(sent.request.permission());
+                return true;
             }
             ApiError::Throttled(delay) => {
                 shared.outbox.pause_until(now + *delay);
@@ -155,15 +177,16 @@ impl Task {
         let target = &request.target;
         if target.kind == Kind::Secret {
             let secrets = match response {
-                Err(ApiError::NotFound) => Err("it does not exist".to_owned()),
-                response => secret::decode(&response?),
+                Err(ApiError::NotFound) => Err(SecretError::Missing),
+                Err(ApiError::Denied(cause)) => Err(SecretError::Unusable(cause)),
+                response => secret::decode(&response?).map_err(SecretError::Unusable),
             };
-            self.secrets.insert(target.key.clone(), secrets);
+            self.progress.secrets.insert(target.key.clone(), secrets);
             return Ok(());
         }
-        let stored = shared.absorb(target, known.as_ref(), response)?;
+        let (stored, json) = shared.absorb(request, known.as_ref(), response)?.unzip();
         self.conflicted = None;
-        self.progress.confirmed.push(target.clone());
+        self.progress.shown.insert(target.clone(), json);
         if request.verb != Verb::Get {
             self.conflicts = 0;
             if stored.is_some() && stored == *known {

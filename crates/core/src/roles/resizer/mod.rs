@@ -84,12 +84,45 @@ impl Planner for Resizer {
         }
         Ok(Needs {
             subjects: vec![Kind::Claim],
+            chores: Vec::new(),
             essential: vec![Feed::all(Kind::Claim), Feed::all(Kind::Volume)],
             optional: classes.then_some(Feed::all(Kind::AttributesClass)).into_iter().collect(),
         })
     }
 
-    fn plan(&self, memory: &mut Memory, cx: &mut Context) -> Plan {
+    fn plan(&mut self, memory: &mut Memory, cx: &mut Context) -> Plan {
+        self.tend(memory, cx)
+    }
+
+    fn learn(&mut self, memory: &mut Memory, call: &Call, result: CallResult, now: Instant) {
+        memory.postponed.retain(|other| other.method() != call.method());
+        let is_aborted = matches!(result, Err(CallError::Answered(Code::Aborted, _)));
+        let was_crowded_out = is_aborted && memory.overlapped;
+        if was_crowded_out {
+            // CSI lets a driver take one call for a volume at a time. That is not a failure.
+            memory.one_at_a_time = true;
+            memory.postponed.push(call.clone());
+        }
+        if let Some(change) = memory.changes().into_iter().find(|change| change.makes(call)) {
+            if was_crowded_out {
+                change.attempt().lose_track();
+            } else {
+                change.learn(result, self, now);
+            }
+        }
+    }
+}
+
+impl Resizer {
+    /// `None` if neither role is played.
+    pub fn assignment(self, election: Option<Election>) -> Option<Assignment> {
+        let roles = [(Role::Resizer, self.resizer), (Role::Modifier, self.modifier)];
+        let mut roles = roles.into_iter().filter_map(|(role, tuning)| Some((role, tuning?)));
+
+        Some(Assignment::new(self, roles.next()?, roles.next(), election))
+    }
+
+    fn tend(&self, memory: &mut Memory, cx: &mut Context) -> Plan {
         let claim = cx.subject::<Claim>()?;
         if cx.calls.is_empty() {
             if claim.is_none() || cx.is_stopping {
@@ -130,34 +163,6 @@ impl Planner for Resizer {
             expansion::remove_pre_resize_annotation(&case, cx)?;
         }
         self.start(memory, &case, cx)
-    }
-
-    fn learn(&self, memory: &mut Memory, call: &Call, result: CallResult, now: Instant) {
-        memory.postponed.retain(|other| other.method() != call.method());
-        let is_aborted = matches!(result, Err(CallError::Answered(Code::Aborted, _)));
-        let was_crowded_out = is_aborted && memory.overlapped;
-        if was_crowded_out {
-            // CSI lets a driver take one call for a volume at a time. That is not a failure.
-            memory.one_at_a_time = true;
-            memory.postponed.push(call.clone());
-        }
-        if let Some(change) = memory.changes().into_iter().find(|change| change.makes(call)) {
-            if was_crowded_out {
-                change.attempt().lose_track();
-            } else {
-                change.learn(result, self, now);
-            }
-        }
-    }
-}
-
-impl Resizer {
-    /// `None` if neither role is played.
-    pub fn assignment(self, election: Option<Election>) -> Option<Assignment> {
-        let roles = [(Role::Resizer, self.resizer), (Role::Modifier, self.modifier)];
-        let mut roles = roles.into_iter().filter_map(|(role, tuning)| Some((role, tuning?)));
-
-        Some(Assignment::new(self, roles.next()?, roles.next(), election))
     }
 
     fn first_role(&self) -> Role {
@@ -278,7 +283,7 @@ impl Resizer {
         if assumed {
             events.into_iter().for_each(|event| cx.emit(event));
             memory.postponed.extend(calls);
-            return self.plan(memory, cx);
+            return self.tend(memory, cx);
         }
         memory.overlapped = calls.len() + cx.calls.len() > 1;
         Err(Step::Call(calls, events))

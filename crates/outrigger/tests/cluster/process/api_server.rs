@@ -112,7 +112,7 @@ async fn a_pod_needs_only_its_service_account() -> Result<()> {
     lab.scratch.write("namespace", format!("{}\n", lab.namespace))?;
     lab.scratch.write("ca.crt", lab.plane.certificate.cert.pem())?;
     let pod = r#"
-        hostname pod.example. && mount -t tmpfs none /var/run &&
+        hostname pod.example && mount -t tmpfs none /var/run &&
         mkdir -p /var/run/secrets/kubernetes.io &&
         ln -s "$1" /var/run/secrets/kubernetes.io/serviceaccount &&
         KUBERNETES_SERVICE_HOST=127.0.0.1 KUBERNETES_SERVICE_PORT=$2 \
@@ -121,5 +121,5 @@ async fn a_pod_needs_only_its_service_account() -> Result<()> {
     let args = ["-rmu", "sh", "-c", pod, OUTRIGGER, &account, &port, &lab.driver.flag()];
     let _outrigger = lab.spawn(Path::new("unshare"), &args)?;
     lab.works("work").await?;
-    lab.holder_is("pod-example-X").await.map(drop)
+    lab.holder_is("pod-example").await.map(drop)
 }

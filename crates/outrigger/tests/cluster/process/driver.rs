@@ -49,7 +49,7 @@ async fn trap_a_missing_capability_pauses_the_role_until_the_driver_has_it() -> 
     let profile = Profile { controller: None, serves_modify_v1: false, ..Profile::default() };
     let lab = Lab::with(profile).await?;
     let outrigger = lab.run(LONG_LEASE)?;
-    outrigger.logs(&["The role is not run", "neither expand nor modify"]).await?;
+    outrigger.logs(&["Roles", "neither expand nor modify"]).await?;
     outrigger.shows(&paused("unsupported")).await?;
     lab.driver.restart(|profile| profile.controller = Some(vec![ExpandVolume]))?;
     lab.works("work").await

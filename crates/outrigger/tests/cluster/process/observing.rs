@@ -6,7 +6,7 @@ use std::{
     process::{Command, Output},
 };
 
-use outrigger_testkit::{free_port, locate};
+use outrigger_testkit::free_port;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::{TcpListener, TcpStream},
@@ -90,8 +90,11 @@ async fn metrics_have_upstreams_names_and_pass_promtool() -> Result<()> {
     let metrics = answers(&leader.address().await?, "/metrics", 200).await?;
     assert_has(&metrics, "\nprocess_start_time_seconds ");
     let file = File::open(lab.scratch.write("metrics", metrics)?)?;
-    let Output { status, stderr, .. } =
-        Command::new(locate("promtool")?).args(["check", "metrics"]).stdin(file).output()?;
+    let Output { status, stderr, .. } = Command::new("promtool")
+        .args(["check", "metrics"])
+        .stdin(file)
+        .output()
+        .context("promtool must be on PATH; Debian has it in the package prometheus")?;
     assert!(status.success(), "{}", String::from_utf8_lossy(&stderr));
     Ok(())
 }

@@ -1,5 +1,7 @@
 //! Upstream's metrics, under its names, labels and buckets, and a few of our own.
 
+mod measures;
+
 use std::{
     collections::BTreeMap,
     sync::{Arc, Mutex, PoisonError},
@@ -8,7 +10,7 @@ use std::{
 use outrigger_core::{
     engine::{Meter, Pause, Reason, Report, Sample, Trouble},
     roles::Role,
-    views::{Kind, has_in_tree_predecessor},
+    views::{Kind, Plugin},
 };
 use outrigger_csi::Measurement;
 use prometheus::{
@@ -16,6 +18,8 @@ use prometheus::{
     Result, TextEncoder, core::Collector, proto::Metric,
 };
 use strum::IntoEnumIterator;
+
+use self::measures::Measures;
 
 const CALL_BUCKETS: [f64; 13] = [0.1, 0.25, 0.5, 1., 2.5, 5., 10., 15., 25., 50., 120., 300., 600.];
 const QUEUE_BUCKETS: [f64; 10] = [1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3, 1e-2, 0.1, 1., 10.];
@@ -32,6 +36,7 @@ pub struct Metrics {
     work_time: HistogramVec,
     lease_rereads: IntCounterVec,
     dropped_events: IntCounterVec,
+    measures: Measures,
 }
 
 fn registered<C: Collector + Clone + 'static>(
@@ -87,6 +92,7 @@ impl Metrics {
                 "Events never sent",
                 &["role"],
             )?,
+            measures: Measures::new(&registry)?,
             driver: Mutex::default(),
             registry,
         })
@@ -102,7 +108,7 @@ impl Metrics {
 
     pub fn observe_call(&self, call: Measurement) {
         let migrated = match call.driver {
-            Some(driver) if has_in_tree_predecessor(driver) => call.migrated.to_string(),
+            Some(driver) if Plugin::replaced_by(driver).is_some() => call.migrated.to_string(),
             _ => String::new(),
         };
         let (role, code) = (call.role.map_or("", Into::into), call.code.map_or("OK", Into::into));
@@ -258,6 +264,9 @@ impl Meter for EngineMeter {
             }
             Sample::Worked(kind, took) => {
                 self.queue(role, kind).work_time.observe(took.as_secs_f64())
+            }
+            Sample::Measured(measure, labels, value) => {
+                self.metrics.measures.record(role, measure, &labels, value)
             }
             Sample::LeaseReread => self.metrics.lease_rereads.with_label_values(&label).inc(),
             Sample::EventDropped => self.metrics.dropped_events.with_label_values(&label).inc(),

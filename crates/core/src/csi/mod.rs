@@ -4,17 +4,19 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
     sync::Arc,
-    time::Duration,
 };
 
+use serde::{Deserialize, Serialize};
 use strum::{Display, FromRepr, IntoStaticStr};
 
-use crate::views::Key;
+mod operations;
+
+pub use operations::*;
 
 pub type Parameters = BTreeMap<String, String>;
 
 /// What a driver says about itself.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Driver {
     pub name: Arc<str>,
     pub capabilities: BTreeSet<Capability>,
@@ -35,53 +37,29 @@ pub enum Capability {
     /// The `modify.v1` service.
     ModifyProperties,
     SingleNodeMultiWriter,
-}
-
-/// One call to the driver.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Call {
-    pub operation: Operation,
-    /// The Secret to read just before the call.
-    pub secret: Option<Key>,
-    pub timeout: Duration,
-    /// Whether the volume was translated from an in-tree one; a metric label.
-    pub migrated: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, strum::EnumDiscriminants)]
-#[strum_discriminants(name(Method), derive(PartialOrd, Ord))]
-pub enum Operation {
-    Expand { volume: String, bytes: i64, capability: VolumeCapability },
-    Modify { volume: String, parameters: Parameters },
-    ModifyProperties { volume: String, parameters: Parameters },
-}
-
-impl Call {
-    pub fn method(&self) -> Method {
-        Method::from(&self.operation)
-    }
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Reply {
-    /// Success, from a call that returns nothing.
-    Done,
-    Expanded {
-        bytes: i64,
-        node_expansion_required: bool,
-    },
+    /// `VOLUME_ACCESSIBILITY_CONSTRAINTS`
+    Topology,
+    CreateDelete,
+    Clone,
+    Publish,
+    PublishReadOnly,
+    ListVolumes,
+    ListPublishedNodes,
+    Snapshot,
+    ListSnapshots,
+    GroupSnapshot,
 }
 
 pub type CallResult = Result<Reply, CallError>;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Deserialize, Serialize)]
 pub struct VolumeCapability {
     pub mode: AccessMode,
     /// `None` for a block volume.
     pub mount: Option<Mount>,
 }
 
-#[derive(Clone, PartialEq)]
+#[derive(Clone, PartialEq, Deserialize, Serialize)]
 pub struct Mount {
     pub fs_type: String,
     pub flags: Vec<String>,
@@ -95,7 +73,7 @@ impl fmt::Debug for Mount {
 }
 
 /// Numbered as on the wire.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
 pub enum AccessMode {
     SingleNodeWriter = 1,
     MultiNodeReaderOnly = 3,

@@ -1,0 +1,304 @@
+//! What a plan can read, and the steps that it can ask for.
+
+use std::collections::BTreeMap;
+
+use serde_json::{Value, json};
+
+use super::{Event, Measure, Plan, Reason, Sample, Step, Tone, cache::Cache, subscriptions::Topic};
+use crate::{
+    api::{Extent, Feed, Permission, Request, Verb},
+    csi::{Call, Driver, Secrets},
+    roles::Role,
+    time::Now,
+    views::{Key, Kind, Meta, Object, Ref, Scope, View, secret::SecretError},
+};
+
+/// What the engine has done for a subject since it last waited or called the driver.
+#[derive(Default)]
+pub(super) struct Progress {
+    pub workers: Vec<Role>,
+    /// The JSON of the objects that the server has shown us, or `None` if it has no such object.
+    pub shown: BTreeMap<Ref, Option<String>>,
+    pub secrets: BTreeMap<Key, Result<Secrets, SecretError>>,
+    /// What RBAC has refused, of the requests that the plan can do without.
+    pub denied: Vec<Permission>,
+    /// A write that the server accepted without changing anything.
+    pub ignored: Option<Box<Request>>,
+}
+
+/// On whose account a plan's requests are made.
+#[derive(Clone, Copy)]
+pub(super) struct Account {
+    pub role: Role,
+    /// The reason of the event that reports a failed request.
+    pub failure: &'static str,
+}
+
+/// What a plan leaves behind beside its step.
+pub(super) struct Trail {
+    pub topics: Vec<Topic>,
+    pub events: Vec<Event>,
+    pub warnings: Vec<Event>,
+    pub samples: Vec<Sample>,
+    pub woken: Vec<Ref>,
+    pub account: Account,
+}
+
+impl Trail {
+    pub fn new(role: Role) -> Self {
+        let (topics, events, warnings, samples, woken) = Default::default();
+        let account = Account { role, failure: role.failure_reason() };
+        Self { topics, events, warnings, samples, woken, account }
+    }
+}
+
+/// One plan's view of the cluster. It notes what is read, to wake the subject when that changes.
+pub struct Context<'a> {
+    pub now: Now,
+    pub driver: &'a Driver,
+    /// The subject's calls in flight.
+    pub calls: &'a [Call],
+    /// Whether the role may only record results, and start no call.
+    pub is_stopping: bool,
+    /// What this plan is for.
+    pub subject: &'a Ref,
+    /// Whether the memory belongs to an earlier object of the subject's name.
+    pub(super) replaced: bool,
+    pub(super) cache: &'a Cache,
+    pub(super) scope: &'a Scope,
+    pub(super) progress: &'a Progress,
+    pub(super) trail: Trail,
+}
+
+impl<'a> Context<'a> {
+    /// The object that this plan is for, unless it is gone.
+    pub fn subject<V: View>(&mut self) -> Plan<Option<&'a V>> {
+        let object = self.cache.get(self.subject.kind, &self.subject.key);
+        object.filter(|_| !self.replaced).map(|object| self.readable(object)).transpose()
+    }
+
+    pub fn get<V: View>(&mut self, key: &Key) -> Plan<Option<&'a V>> {
+        let feed = Feed::all(V::KIND);
+        self.subscribe(Topic::Object(Ref::new(V::KIND, key)));
+        let object = self.cache.get(V::KIND, key);
+        // One object can be used before its list has ended.
+        if object.is_none() || self.cache.health(&feed).is_blocked() {
+            self.require(feed)?;
+        }
+        object.map(|object| self.readable(object)).transpose()
+    }
+
+    /// The objects in `target`'s namespace that refer to it. They are watched only while some
+    /// plan asks.
+    pub fn neighbours<V: View>(&mut self, target: Ref) -> Plan<Vec<&'a V>> {
+        let namespace = target.key.namespace().unwrap_or_default().into();
+        self.require(Feed { kind: V::KIND, extent: Extent::Namespace(namespace) })?;
+        self.subscribe(Topic::Linked(V::KIND, target.clone()));
+        Ok(self.cache.linked(V::KIND, target).filter_map(V::pick).collect())
+    }
+
+    /// The objects of a watched kind that refer to `target`.
+    pub fn referrers<V: View>(&mut self, target: Ref) -> Plan<Vec<&'a V>> {
+        self.require(Feed::all(V::KIND))?;
+        self.subscribe(Topic::Linked(V::KIND, target.clone()));
+        Ok(self.cache.linked(V::KIND, target).filter_map(V::pick).collect())
+    }
+
+    /// Every object of a watched kind. A change to any of them wakes the subject.
+    pub fn all<V: View + 'a>(&mut self) -> Plan<impl Iterator<Item = &'a V> + use<'a, V>> {
+        self.all_in(Extent::All)
+    }
+
+    /// The same for part of a kind, which is watched only while some plan or role asks.
+    pub fn all_in<V: View + 'a>(
+        &mut self,
+        extent: Extent,
+    ) -> Plan<impl Iterator<Item = &'a V> + use<'a, V>> {
+        let feed = Feed { kind: V::KIND, extent };
+        self.require(feed.clone())?;
+        self.subscribe(Topic::Kind(V::KIND));
+        let covered =
+            self.cache.all(V::KIND).filter(move |object| feed.covers(V::KIND, &object.meta().key));
+        Ok(covered.filter_map(V::pick))
+    }
+
+    /// Differs whenever any object of the kind does, so that what is derived from all of them can
+    /// be kept until then.
+    pub fn generation(&self, kind: Kind) -> u64 {
+        self.cache.generation(kind)
+    }
+
+    /// Wakes the subject when an object changes whose kind is not otherwise watched. The watch may
+    /// not be granted, so the wait needs a timer too.
+    pub fn follow(&mut self, kind: Kind, key: &Key) {
+        self.subscribe(Topic::Feed(Feed::all(kind)));
+        self.subscribe(Topic::Object(Ref::new(kind, key)));
+    }
+
+    /// Passes once the server has shown this object, by a read or a write, since the subject last
+    /// waited or called the driver. The cache is then no older than that.
+    pub fn confirm(&self, kind: Kind, key: &Key) -> Plan {
+        self.shown(kind, key).map(drop)
+    }
+
+    /// The object as [`Self::confirm`] got it, whether or not its kind is watched.
+    pub fn read<V: View>(&self, key: &Key) -> Plan<Option<V>> {
+        let view = self.shown(V::KIND, key)?.map(|json| V::parse(json, self.scope));
+        view.transpose().map_err(|_| Reason::Invalid.into())
+    }
+
+    /// The same with all its fields.
+    pub fn read_whole(&self, kind: Kind, key: &Key) -> Plan<Option<Value>> {
+        let whole = self.shown(kind, key)?.map(serde_json::from_str);
+        whole.transpose().map_err(|_| Reason::Invalid.into())
+    }
+
+    /// Reads a call's Secret ahead of the call, to know whether it can be made.
+    pub fn check_secret(&self, key: &Key) -> Plan<Result<(), SecretError>> {
+        let secrets = self.progress.secrets.get(key).ok_or_else(|| get(Kind::Secret, key))?;
+        Ok(secrets.as_ref().map(drop).map_err(Clone::clone))
+    }
+
+    /// Creates an object that the plan has found missing. If the name turns out to be taken, that
+    /// object is read before the next plan.
+    pub fn create(&self, kind: Kind, key: &Key, mut object: Value) -> Step {
+        object["metadata"]["name"] = key.name().into();
+        Step::Request(Box::new(Request::new(Verb::Create, Ref::new(kind, key), Some(object))))
+    }
+
+    /// Deletes exactly the version that was read, unless it is being deleted already.
+    pub fn delete(&self, kind: Kind, read: &Meta) -> Plan {
+        if read.is_deleting {
+            return Ok(());
+        }
+        let guard = json!({"uid": *read.uid, "resourceVersion": read.version.to_string()});
+        let options = Some(json!({"preconditions": guard}));
+        Err(Step::Request(Box::new(Request::new(Verb::Delete, Ref::new(kind, &read.key), options))))
+    }
+
+    /// Like [`Self::patch`], for where RBAC grants only `update`. It costs a read, because a view
+    /// is not the whole object.
+    pub fn update(&self, kind: Kind, read: &Meta, patch: Option<Value>) -> Plan {
+        let Some(patch) = patch else { return Ok(()) };
+        let Some(mut whole) = self.read_whole(kind, &read.key)? else { return Ok(()) };
+        if whole["metadata"]["resourceVersion"] != read.version.to_string() {
+            return Err(get(kind, &read.key));
+        }
+        json_patch::merge(&mut whole, &patch);
+        // The server keeps these when a PUT leaves them out.
+        json_patch::merge(&mut whole, &json!({"metadata": {"managedFields": null}}));
+        self.guarded(Verb::Update, kind, false, read, Some(whole))
+    }
+
+    /// Gives `None` in place of a request that RBAC refuses, where the plan can do without it.
+    pub fn unless_denied<T>(&self, plan: Plan<T>) -> Plan<Option<T>> {
+        match plan {
+            Err(Step::Request(request)) if self.progress.denied.contains(&request.permission()) => {
+                Ok(None)
+            }
+            Err(Step::Request(request)) => Err(Step::Try(request)),
+            plan => plan.map(Some),
+        }
+    }
+
+    /// Applies a merge patch, if there is one, to exactly the version that was read.
+    pub fn patch(&self, kind: Kind, read: &Meta, patch: Option<Value>) -> Plan {
+        self.guarded(Verb::Patch, kind, false, read, patch)
+    }
+
+    pub fn patch_status(&self, kind: Kind, read: &Meta, patch: Option<Value>) -> Plan {
+        self.guarded(Verb::Patch, kind, true, read, patch)
+    }
+
+    /// Passes once the subject holds one of the role's workers, as it must before a call.
+    pub fn worker(&self, role: Role) -> Plan {
+        if self.progress.workers.contains(&role) { Ok(()) } else { Err(Step::Worker(role)) }
+    }
+
+    /// Passes once none of the subject's calls is in flight.
+    pub fn await_calls(&self) -> Plan {
+        if self.calls.is_empty() { Ok(()) } else { Err(Reason::Driver.into()) }
+    }
+
+    /// Counts the requests from here on against `role`, and reports one that fails as `failure`.
+    pub fn act_as(&mut self, role: Role, failure: &'static str) {
+        self.trail.account = Account { role, failure };
+    }
+
+    /// Emits an event. The plan must remember not to do so again.
+    pub fn emit(&mut self, event: Event) {
+        self.trail.events.push(event);
+    }
+
+    /// Emits a warning when the subject comes to wait, unless it already waited with that one.
+    pub fn warn(&mut self, event: Event) {
+        self.trail.warnings.push(event);
+    }
+
+    /// Records a value of one of upstream's metrics. The plan must remember not to do so again.
+    pub fn measure(&mut self, measure: Measure, labels: &[&str], value: f64) {
+        let labels = labels.iter().map(ToString::to_string).collect();
+        self.trail.samples.push(Sample::Measured(measure, labels, value));
+    }
+
+    /// Has another of the role's subjects planned, after a change in what the planner itself holds.
+    pub fn wake(&mut self, subject: Ref) {
+        self.trail.woken.push(subject);
+    }
+
+    fn shown(&self, kind: Kind, key: &Key) -> Plan<Option<&'a str>> {
+        let json = self.progress.shown.get(&Ref::new(kind, key)).ok_or_else(|| get(kind, key))?;
+        Ok(json.as_deref())
+    }
+
+    fn guarded(
+        &self,
+        verb: Verb,
+        kind: Kind,
+        status: bool,
+        read: &Meta,
+        patch: Option<Value>,
+    ) -> Plan {
+        let Some(mut patch) = patch else { return Ok(()) };
+        patch["metadata"]["resourceVersion"] = read.version.to_string().into();
+        let request = Request::new(verb, Ref::new(kind, &read.key), Some(patch));
+        let request = Box::new(Request { status, ..request });
+        // A server drops the fields whose feature gate is off. Asking again would not help.
+        if self.progress.ignored.as_ref() == Some(&request) {
+            return Ok(());
+        }
+        Err(Step::Request(request))
+    }
+
+    fn require(&mut self, feed: Feed) -> Plan {
+        let blocked = self.cache.health(&feed).is_blocked();
+        let complete = self.cache.is_complete(&feed);
+        if blocked || !complete || feed.extent != Extent::All {
+            self.subscribe(Topic::Feed(feed));
+        }
+        match (blocked, complete) {
+            (true, _) => Err(Reason::Unavailable.into()),
+            (false, false) => Err(Reason::Syncing.into()),
+            (false, true) => Ok(()),
+        }
+    }
+
+    fn readable<V: View>(&mut self, object: &'a Object) -> Plan<&'a V> {
+        if let Object::Unreadable(object) = object {
+            let Account { role, failure } = self.trail.account;
+            let message = format!("This object cannot be read: {}", object.cause);
+            self.warn(Event::new(role, V::KIND, &object.meta, Tone::Warning, failure, message));
+        }
+        V::pick(object).ok_or(Reason::Invalid.into())
+    }
+
+    fn subscribe(&mut self, topic: Topic) {
+        if !self.trail.topics.contains(&topic) {
+            self.trail.topics.push(topic);
+        }
+    }
+}
+
+fn get(kind: Kind, key: &Key) -> Step {
+    Step::Request(Box::new(Request::get(Ref::new(kind, key))))
+}

@@ -1,0 +1,113 @@
+//! The part of an unbound claim that says what to provision.
+
+use serde::{Deserialize, de::IgnoredAny};
+
+use super::{
+    Key, Kind, Mode, Pairs, Ref, Scope,
+    wire::{Metadata, Wire},
+};
+
+#[derive(Debug)]
+pub struct Order {
+    pub class: String,
+    /// Whether `spec.storageClassName` is set, and not only the old annotation.
+    pub has_class_field: bool,
+    pub selected_node: Option<String>,
+    pub modes: Vec<Mode>,
+    pub is_block: bool,
+    pub has_selector: bool,
+    pub origin: Option<Origin>,
+    /// For the templates of Secret names.
+    pub annotations: Pairs,
+}
+
+/// What a new volume is filled from.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Origin {
+    Snapshot(Key),
+    Claim(Key),
+    /// Any other kind, which a populator serves.
+    Other {
+        group: String,
+        kind: String,
+    },
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub(super) struct DataSource {
+    api_group: Option<String>,
+    kind: String,
+    name: String,
+    namespace: Option<String>,
+}
+
+impl DataSource {
+    pub fn origin(self, claim: &Metadata) -> Origin {
+        let key = match self.namespace.filter(|namespace| !namespace.is_empty()) {
+            Some(namespace) => Key::new(&namespace, &self.name),
+            None => claim.sibling(&self.name),
+        };
+        let group = self.api_group.unwrap_or_default();
+        let is = |kind: Kind| (kind.resource().group, kind.resource().kind) == (&group, &self.kind);
+        match () {
+            _ if is(Kind::Snapshot) => Origin::Snapshot(key),
+            _ if is(Kind::Claim) => Origin::Claim(key),
+            _ => Origin::Other { group, kind: self.kind },
+        }
+    }
+}
+
+impl Origin {
+    pub fn object(&self) -> Option<Ref> {
+        match self {
+            Self::Snapshot(key) => Some(Ref::new(Kind::Snapshot, key)),
+            Self::Claim(key) => Some(Ref::new(Kind::Claim, key)),
+            Self::Other { .. } => None,
+        }
+    }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec {
+    storage_class_name: Option<String>,
+    access_modes: Vec<Mode>,
+    volume_mode: String,
+    selector: Option<IgnoredAny>,
+}
+
+impl Order {
+    pub const SELECTED_NODE: [&str; 2] =
+        ["volume.kubernetes.io/selected-node", "volume.alpha.kubernetes.io/selected-node"];
+
+    /// `None` unless the controller manager has handed the claim to our driver.
+    pub(super) fn decode(
+        claim: &str,
+        metadata: &Metadata,
+        origin: Option<Origin>,
+        scope: &Scope,
+    ) -> serde_json::Result<Option<Self>> {
+        let provisioner = metadata
+            .annotation("volume.kubernetes.io/storage-provisioner")
+            .or(metadata.annotation("volume.beta.kubernetes.io/storage-provisioner"))
+            .unwrap_or_default();
+        let is_migrated = scope.answers_to(provisioner) && metadata.is_migrated_to(scope);
+        if !scope.is_ours(provisioner) && !is_migrated {
+            return Ok(None);
+        }
+        let Wire::<Spec, IgnoredAny> { spec, .. } = serde_json::from_str(claim)?;
+        let class = metadata.annotation("volume.beta.kubernetes.io/storage-class");
+        let node = Self::SELECTED_NODE.iter().find_map(|name| metadata.annotation(name));
+        Ok(Some(Self {
+            class: class.or(spec.storage_class_name.as_deref()).unwrap_or_default().into(),
+            has_class_field: spec.storage_class_name.is_some(),
+            selected_node: node.filter(|node| !node.is_empty()).map(Into::into),
+            modes: spec.access_modes,
+            is_block: spec.volume_mode == "Block",
+            has_selector: spec.selector.is_some(),
+            origin,
+            annotations: metadata.annotations(),
+        }))
+    }
+}

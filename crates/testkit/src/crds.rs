@@ -1,0 +1,1 @@
+//! The custom resources that the roles work with.
