@@ -81,7 +81,13 @@ impl Api {
         .await
     }
 
-    /// Shows `see` each change after `version` until it returns true. `path` must have a query.
+    /// The version from which a watch shows only what happens after this call.
+    pub async fn version(&self, collection: &str) -> Result<String> {
+        let list = self.get(&format!("{collection}?limit=1")).await?;
+        Ok(list["metadata"]["resourceVersion"].as_str().context("no version")?.to_owned())
+    }
+
+    /// Shows `see` each change after `version` until it returns true.
     pub async fn watch(
         &self,
         path: &str,
@@ -89,7 +95,8 @@ impl Api {
         patience: Duration,
         mut see: impl FnMut(&str, &Value) -> bool,
     ) -> Result<()> {
-        let request = Request::get(format!("{path}&watch=true&resourceVersion={version}"));
+        let joint = if path.contains('?') { '&' } else { '?' };
+        let request = Request::get(format!("{path}{joint}watch=true&resourceVersion={version}"));
         let mut body = self.0.open(request.body(Default::default())?, PATIENCE).await?;
         let mut text = Vec::new();
         loop {
@@ -98,6 +105,7 @@ impl Api {
             text.extend(frame.context("the watch ended")??.into_data().unwrap_or_default());
             while let Some(end) = text.iter().position(|byte| *byte == b'\n') {
                 let event: Value = serde_json::from_slice(text.drain(..=end).as_slice())?;
+                ensure!(event["type"] != "ERROR", "the watch failed: {}", event["object"]);
                 if see(event["type"].as_str().unwrap_or_default(), &event["object"]) {
                     return Ok(());
                 }

@@ -99,6 +99,8 @@ impl ControlPlane {
                 // No controller makes the default service accounts that pods would need.
                 "--disable-admission-plugins=ServiceAccount".into(),
                 "--runtime-config=storage.k8s.io/v1beta1=true".into(),
+                // It would renew a Lease of its own, which the benchmark would count as writes.
+                "--feature-gates=APIServerIdentity=false".into(),
             ],
         )?;
 

@@ -1,0 +1,20 @@
+//! One file for each kind of work.
+
+mod crowd;
+mod hand_over;
+mod resize;
+
+use anyhow::Result;
+use futures_util::future::LocalBoxFuture;
+
+use super::Bench;
+
+type Workload = fn(&mut Bench) -> LocalBoxFuture<Result<()>>;
+
+pub const ALL: &[(&str, Workload)] = &[
+    ("resize", |bench| Box::pin(resize::size(bench))),
+    ("size-and-class", |bench| Box::pin(resize::size_and_class(bench))),
+    ("sigterm", |bench| Box::pin(hand_over::sigterm(bench))),
+    ("sigkill", |bench| Box::pin(hand_over::sigkill(bench))),
+    ("crowd", |bench| Box::pin(crowd::run(bench))),
+];

@@ -1,0 +1,52 @@
+//! A real control plane, a driver that behaves like EBS, and outrigger between them.
+
+mod change;
+mod timeline;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use outrigger_testkit::{
+    ControlPlane, Controllers, Site,
+    driver::{Cloud, Profile},
+};
+
+use crate::cargo;
+
+const ROLES: &[&str] = &["resizer"];
+const CLAIM: &str = "data";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// Leave everything up until Ctrl-C, and print a kubeconfig
+    #[arg(long)]
+    keep: bool,
+    /// Use this binary instead of building one
+    #[arg(long, value_name = "FILE")]
+    outrigger: Option<PathBuf>,
+}
+
+pub async fn run(options: Options) -> Result<()> {
+    let binary = match options.outrigger {
+        Some(path) => path.canonicalize().with_context(|| path.display().to_string())?,
+        None => cargo::debug_outrigger()?,
+    };
+    println!("Starting etcd, kube-apiserver, kube-controller-manager, a driver and outrigger");
+    let plane = ControlPlane::start(Controllers::Running).await?;
+    let profile =
+        Profile { name: "demo.csi.test".into(), cloud: Some(Cloud::EBS), ..Profile::default() };
+    let site = Site::new(plane, profile, ROLES).await?;
+    let roles = format!("--roles={}", ROLES.join(","));
+    let mut outrigger = site.launch(&binary, &["run", &roles], site.plane.port)?;
+
+    change::size_and_class(&site).await?;
+
+    outrigger.is_quiet = true;
+    if options.keep {
+        println!("\nEverything stays up until Ctrl-C. In another terminal:\n");
+        println!("  export KUBECONFIG={}", site.plane.kubeconfig.display());
+        println!("  kubectl -n {} describe pvc {CLAIM}", site.namespace);
+        tokio::signal::ctrl_c().await?;
+    }
+    Ok(())
+}
