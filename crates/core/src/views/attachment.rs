@@ -1,19 +1,110 @@
 //! VolumeAttachments.
 
-use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-use super::{Meta, Ref, Scope, wire::Wire};
+use super::{
+    Key, Kind, Meta, Ref, Scope, Source, volume,
+    wire::{Diff, Text, Wire},
+};
+use crate::csi::Parameters;
+
+/// The annotation that records where a volume may be published.
+pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
 
 #[derive(Debug)]
 pub struct Attachment {
     pub meta: Meta,
+    pub node: Key,
+    /// Its PersistentVolume, which an inline volume does not have.
+    pub volume: Option<Ref>,
+    /// Another attacher's is only known to hold its volume.
+    pub ours: Option<Box<OurAttachment>>,
 }
-impl Attachment {
-    pub(in crate::views) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
-        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-        Ok(Self { meta: wire.metadata.meta() })
+
+#[derive(Debug)]
+pub struct OurAttachment {
+    /// A volume that a pod describes in place, or why the driver cannot be told of it.
+    pub inline: Option<Box<Result<Source, String>>>,
+    /// The driver's ID of the node, as recorded before the volume was published.
+    pub node_id: Option<Box<str>>,
+    pub status: AttachmentStatus,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct AttachmentStatus {
+    pub attached: bool,
+    /// What the kubelet passes on to the node plugin.
+    #[serde(rename = "attachmentMetadata")]
+    pub context: Parameters,
+    pub attach_error: Option<Box<VolumeError>>,
+    pub detach_error: Option<Box<VolumeError>>,
+}
+
+/// Absent fields are sent as null, so that a merge patch leaves nothing of an earlier error.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize, Serialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct VolumeError {
+    pub time: Option<String>,
+    pub message: String,
+    pub error_code: Option<i32>,
+}
+
+impl AttachmentStatus {
+    /// The patch that turns this status into `new`, if they differ.
+    pub fn patch_to(&self, new: &Self) -> Option<Value> {
+        let mut diff = Diff::default();
+        diff.field(&["status", "attached"], &self.attached, &new.attached);
+        for name in self.context.keys().chain(new.context.keys()) {
+            let path = ["status", "attachmentMetadata", name];
+            diff.field(&path, &self.context.get(name), &new.context.get(name));
+        }
+        diff.field(&["status", "attachError"], &self.attach_error, &new.attach_error);
+        diff.field(&["status", "detachError"], &self.detach_error, &new.detach_error);
+        diff.patch()
     }
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Spec<'a> {
+    #[serde(borrow)]
+    attacher: Text<'a>,
+    node_name: Text<'a>,
+    source: Origin<'a>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Origin<'a> {
+    #[serde(borrow)]
+    persistent_volume_name: Text<'a>,
+    inline_volume_spec: Option<volume::Spec<'a>>,
+}
+
+impl Attachment {
+    pub(super) fn decode(json: &str, scope: &Scope) -> serde_json::Result<Self> {
+        let Wire::<Spec, AttachmentStatus> { metadata, spec, status } = serde_json::from_str(json)?;
+        let Origin { persistent_volume_name, inline_volume_spec } = spec.source;
+        let ours = scope.is_ours(&spec.attacher).then(|| {
+            let node_id = metadata.annotation(NODE_ID).filter(|id| !id.is_empty());
+            Box::new(OurAttachment {
+                inline: inline_volume_spec.map(|spec| Box::new(spec.source(&metadata, None))),
+                node_id: node_id.map(Box::from),
+                status,
+            })
+        });
+        let volume = persistent_volume_name.non_empty().map(Key::cluster_wide);
+        Ok(Self {
+            meta: metadata.meta(),
+            node: Key::cluster_wide(&spec.node_name),
+            volume: volume.map(|key| Ref { kind: Kind::Volume, key }),
+            ours,
+        })
+    }
+
     pub fn links(&self) -> &[Ref] {
-        &[]
+        self.volume.as_slice()
     }
 }
