@@ -1,0 +1,10 @@
+//! One module for each group of roles.
+
+mod resizer;
+
+pub use resizer::Resizing;
+
+use crate::{Runner, run};
+
+/// All that the tests and the command run, by name.
+pub const SCENARIOS: &[(&str, Runner)] = &[("resizer", run::<Resizing>)];

@@ -1,0 +1,41 @@
+//! Runs the simulator, and shows that it repeats itself and that it bites.
+
+use outrigger_core::views::Kind;
+use outrigger_sim::{Failure, SCENARIOS, api::ApiServer, run_with, scenarios::Resizing, trace};
+
+#[test]
+fn every_scenario_holds() -> Result<(), Failure> {
+    SCENARIOS.iter().try_for_each(|(_, run)| (1..=300).try_for_each(run))
+}
+
+#[test]
+fn a_seed_decides_everything() {
+    for seed in 1..=5 {
+        assert_eq!(trace::<Resizing>(seed), trace::<Resizing>(seed));
+        assert_ne!(trace::<Resizing>(seed), trace::<Resizing>(seed + 1));
+    }
+}
+
+fn first_failure_without_guards_on(kinds: &[Kind]) -> Failure {
+    let api = || {
+        let mut api = ApiServer::default();
+        api.unguarded = kinds.to_vec();
+        api
+    };
+    (1..=300).find_map(|seed| run_with::<Resizing>(seed, api).err()).expect("some seed fails")
+}
+
+#[test]
+fn unguarded_claims_are_noticed() {
+    let failure = first_failure_without_guards_on(&[Kind::Claim, Kind::Volume]);
+    assert!(failure.violation.contains("PersistentVolume"), "{failure}");
+    let report = failure.to_string();
+    assert!(report.contains(&format!("seed {} failed", failure.seed)), "{report}");
+    assert!(report.contains("changes PersistentVolumeClaim apps/claim-"), "{report}");
+}
+
+#[test]
+fn an_unguarded_lease_is_noticed() {
+    let failure = first_failure_without_guards_on(&[Kind::Lease]);
+    assert!(failure.violation.contains("Lease system/external-resizer-"), "{failure}");
+}
