@@ -90,13 +90,13 @@ impl Call {
     pub fn method(&self) -> Method {
         Method::from(&self.operation)
     }
+}
 
-    /// The volume, if no other call of the role may be in flight for it at the same time.
-    pub fn exclusive_volume(&self) -> Option<&str> {
-        match &self.operation {
-            Operation::Publish { volume, .. } | Operation::Unpublish { volume, .. } => Some(volume),
-            _ => None,
-        }
+impl Method {
+    /// Whether a call that is left running in the driver can do no harm.
+    pub fn only_reads(self) -> bool {
+        use Method::*;
+        matches!(self, GetCapacity | NodeInfo | ListVolumes | ListSnapshots | GetGroupSnapshot)
     }
 }
 

@@ -17,6 +17,8 @@ use crate::{
 #[derive(Default)]
 pub(super) struct Progress {
     pub workers: Vec<Role>,
+    /// The handle of the volume that it has to itself.
+    pub volume: Option<String>,
     /// The JSON of the objects that the server has shown us, or `None` if it has no such object.
     pub shown: BTreeMap<Ref, Option<String>>,
     pub secrets: BTreeMap<Key, Result<Secrets, SecretError>>,
@@ -86,6 +88,11 @@ impl<'a> Context<'a> {
             self.require(feed)?;
         }
         object.map(|object| self.readable(object)).transpose()
+    }
+
+    /// What the cache holds of an object, for a chore that looks at many and follows none.
+    pub fn peek<V: View>(&self, key: &Key) -> Option<&'a V> {
+        self.cache.get(V::KIND, key).and_then(V::pick)
     }
 
     /// The objects in `target`'s namespace that refer to it. They are watched only while some
@@ -213,6 +220,13 @@ impl<'a> Context<'a> {
     /// Passes once the subject holds one of the role's workers, as it must before a call.
     pub fn worker(&self, role: Role) -> Plan {
         if self.progress.workers.contains(&role) { Ok(()) } else { Err(Step::Worker(role)) }
+    }
+
+    /// Passes once no other subject of the role can call the driver about this volume. Like a
+    /// worker, it is held until the subject's calls end or it comes to wait.
+    pub fn reserve(&self, handle: &str) -> Plan {
+        let is_held = self.progress.volume.as_deref() == Some(handle);
+        if is_held { Ok(()) } else { Err(Step::Volume(handle.into())) }
     }
 
     /// Passes once none of the subject's calls is in flight.

@@ -57,6 +57,8 @@ pub enum Step {
     Wait(Wait),
     /// Get one of this role's workers.
     Worker(Role),
+    /// Get the sole right, within the role, to call the driver about the volume with this handle.
+    Volume(String),
     Request(Box<Request>),
     /// A request that the plan can do without if RBAC refuses it.
     Try(Box<Request>),

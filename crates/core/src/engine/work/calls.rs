@@ -42,8 +42,6 @@ impl Work {
                 Ok(secrets) => {
                     let id = shared.outbox.call(call.clone(), secrets);
                     self.calls.insert(id, (subject.clone(), call.method()));
-                    self.busy_volumes
-                        .extend(call.exclusive_volume().map(|v| (v.into(), Vec::new())));
                     task.calls.push(call);
                 }
                 Err(cause) => self.mind.learn(subject, &call, Err(CallError::NotSent(cause)), now),
@@ -57,15 +55,8 @@ impl Work {
         Ok(())
     }
 
-    /// Tells whether the calls must wait for another subject's, and if so wakes this one then.
-    pub(super) fn queue_for_volume(&mut self, subject: &Ref, calls: &[Call]) -> bool {
-        let volume = calls.iter().find_map(Call::exclusive_volume);
-        let waiting = volume.and_then(|volume| self.busy_volumes.get_mut(volume));
-        waiting.map(|waiting| waiting.push(subject.clone())).is_some()
-    }
-
     pub fn handle_reply(&mut self, id: Id, result: CallResult, shared: &mut Shared) {
-        for subject in self.finish_call(id, result, shared.now.instant).unwrap_or_default() {
+        if let Some(subject) = self.finish_call(id, result, shared.now.instant) {
             self.wake(&subject, Priority::Continuing, shared);
         }
     }
@@ -78,27 +69,24 @@ impl Work {
         }
     }
 
-    /// Gives the subjects that can now go on.
-    fn finish_call(&mut self, id: Id, result: CallResult, now: Instant) -> Option<Vec<Ref>> {
+    /// Gives the subject that made the call.
+    fn finish_call(&mut self, id: Id, result: CallResult, now: Instant) -> Option<Ref> {
         let (subject, method) = self.calls.remove(&id)?;
         let mut task = self.tasks.remove(&subject)?;
         match &result {
-            Err(error) if error.is_unresolved() => {
+            Err(error) if error.is_unresolved() && !method.only_reads() => {
                 self.unresolved.insert((subject.clone(), method))
             }
             // A busy driver's refusal says nothing about the call that keeps it busy.
             Err(error) if !error.is_final() => false,
             _ => self.unresolved.remove(&(subject.clone(), method)),
         };
-        let mut freed = vec![subject.clone()];
         if let Some(call) = task.calls.extract_if(.., |call| call.method() == method).next() {
-            let waiting = call.exclusive_volume().and_then(|v| self.busy_volumes.remove(v));
-            freed.extend(waiting.unwrap_or_default());
             self.mind.learn(&subject, &call, result, now);
         }
         self.end_turn(&subject, &mut task);
-        self.tasks.insert(subject, task);
-        Some(freed)
+        self.tasks.insert(subject.clone(), task);
+        Some(subject)
     }
 
     /// A settled subject makes no call that could resolve its earlier ones.

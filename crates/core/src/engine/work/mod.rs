@@ -54,14 +54,14 @@ pub struct Work {
     draining: bool,
     tasks: BTreeMap<Ref, Task>,
     agenda: Agenda,
-    /// The subjects that the current plan has asked to wake.
+    /// The subjects that a plan has asked to wake, or whose volume has come free.
     woken: Vec<Ref>,
     subscriptions: Subscriptions,
     budgets: Budgets,
     busy_workers: BTreeMap<(Role, Kind), usize>,
     requests: BTreeMap<Id, SentRequest>,
     calls: BTreeMap<Id, (Ref, Method)>,
-    /// The volumes that have a call in flight which no other may overlap, and who waits for it.
+    /// The volumes that a subject has reserved, and who waits for each.
     busy_volumes: BTreeMap<String, Vec<Ref>>,
     /// Calls that ended without the driver's word on them.
     unresolved: BTreeSet<(Ref, Method)>,
@@ -150,6 +150,7 @@ impl Work {
         self.tasks.clear();
         self.busy_workers.clear();
         self.busy_volumes.clear();
+        self.woken.clear();
         self.agenda = Agenda::default();
         self.subscriptions = Subscriptions::default();
         self.next_resync = None;
@@ -189,6 +190,7 @@ impl Work {
         if self.next_resync.is_some_and(|at| at <= now) {
             self.start(needs, shared);
         }
+        self.wake_others(shared);
     }
 
     fn wake(&mut self, subject: &Ref, priority: Priority, shared: &mut Shared) {
@@ -234,6 +236,12 @@ impl Work {
         if !self.run(&subject, &mut task, ticket, driver, shared) {
             self.tasks.insert(subject, task);
         }
+        self.wake_others(shared);
+        true
+    }
+
+    fn wake_others(&mut self, shared: &mut Shared) {
+        let now = shared.now.instant;
         for woken in std::mem::take(&mut self.woken) {
             // A stopping role finishes this too, as part of what was under way.
             if self.draining {
@@ -241,7 +249,6 @@ impl Work {
             }
             self.wake(&woken, Priority::Continuing, shared);
         }
-        true
     }
 
     /// Plans a subject and takes the step. Tells whether the subject is settled.
@@ -264,7 +271,7 @@ impl Work {
                     self.rest(subject, task, Some(wait), trail, shared);
                     return false;
                 }
-                Err(Step::Worker(_) | Step::Call(..)) if self.draining => {
+                Err(Step::Worker(_) | Step::Volume(_) | Step::Call(..)) if self.draining => {
                     self.rest(subject, task, Some(Reason::Stopping.wait()), trail, shared);
                     return false;
                 }
@@ -280,6 +287,16 @@ impl Work {
                     task.progress.secrets.clear();
                     Err(Gate::Worker(role, subject.kind))
                 }
+                Err(Step::Volume(handle)) => {
+                    if let Some(waiting) = self.busy_volumes.get_mut(&handle) {
+                        waiting.push(subject.clone());
+                        self.rest(subject, task, Some(Reason::Driver.wait()), trail, shared);
+                        return false;
+                    }
+                    self.busy_volumes.insert(handle.clone(), Vec::new());
+                    self.free_volume(task.progress.volume.replace(handle));
+                    continue;
+                }
                 Err(_) if task.steps >= MAX_STEPS => {
                     let backoff = self.tunings[&self.role].backoff;
                     self.back_off(subject, task, backoff, shared);
@@ -291,10 +308,6 @@ impl Work {
                 }
                 Err(Step::Try(request)) => {
                     self.send(subject, task, *request, Need::May, trail.account, shared)
-                }
-                Err(Step::Call(calls, _)) if self.queue_for_volume(subject, &calls) => {
-                    self.rest(subject, task, Some(Reason::Driver.wait()), trail, shared);
-                    return false;
                 }
                 Err(Step::Call(calls, events)) => {
                     self.call(subject, task, calls, events, trail.account, shared)
@@ -375,16 +388,22 @@ impl Work {
         }
     }
 
-    /// Forgets what was gathered for a call, and frees the workers unless one is in flight.
+    /// Forgets what was gathered for a call, and frees what was held unless one is in flight.
     fn end_turn(&mut self, subject: &Ref, task: &mut Task) {
-        let workers = std::mem::take(&mut task.progress).workers;
+        let Progress { workers, volume, .. } = std::mem::take(&mut task.progress);
         if !task.calls.is_empty() {
-            task.progress.workers = workers;
+            (task.progress.workers, task.progress.volume) = (workers, volume);
             return;
         }
         for role in workers {
             self.busy_workers.entry((role, subject.kind)).and_modify(|busy| *busy -= 1);
         }
+        self.free_volume(volume);
+    }
+
+    fn free_volume(&mut self, handle: Option<String>) {
+        let waiting = handle.and_then(|handle| self.busy_volumes.remove(&handle));
+        self.woken.extend(waiting.into_iter().flatten());
     }
 
     fn back_off(&mut self, subject: &Ref, task: &mut Task, backoff: Backoff, shared: &mut Shared) {
