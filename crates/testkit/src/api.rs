@@ -81,6 +81,14 @@ impl Api {
         .await
     }
 
+    pub async fn until_gone(&self, path: &str) -> Result<()> {
+        eventually(&format!("{path} to be gone"), async || {
+            ensure!(!self.exists(path).await?, "it is {:#}", self.get(path).await?);
+            Ok(())
+        })
+        .await
+    }
+
     /// The version from which a watch shows only what happens after this call.
     pub async fn version(&self, collection: &str) -> Result<String> {
         let list = self.get(&format!("{collection}?limit=1")).await?;

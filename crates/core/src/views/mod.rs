@@ -39,7 +39,7 @@ use wire::Wire;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Scope {
     pub driver: Option<Arc<str>>,
-    /// Whether every driver's snapshot objects are, as the snapshot controller needs.
+    /// Whether every driver's volumes keep what the snapshot controller reads.
     pub all_snapshots: bool,
     /// Whether claims keep their labels, which group snapshots select by.
     pub claim_labels: bool,

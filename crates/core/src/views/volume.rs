@@ -8,6 +8,7 @@ use serde_json::Value;
 use super::{
     Claim, Key, Meta, Pairs, Scope, Uid,
     in_tree::InTree,
+    snapshot::Target,
     wire::{Diff, Metadata, Reference, Storage, Text, Wire},
 };
 use crate::{
@@ -23,6 +24,8 @@ pub struct Volume {
     pub meta: Meta,
     /// Another driver's volume is only known to exist.
     pub ours: Option<Box<OurVolume>>,
+    /// Any driver's CSI volume, if the scope asks for it.
+    pub target: Option<Box<Target>>,
 }
 
 #[derive(Debug)]
@@ -238,8 +241,9 @@ impl Volume {
             Some(_) => None,
         };
         let migrated = in_tree.is_some();
+        let target = if scope.all_snapshots { Target::decode(json)? } else { None };
         if !migrated && !spec.csi.as_ref().is_some_and(|csi| scope.is_ours(&csi.driver)) {
-            return Ok(Self { meta: metadata.meta(), ours: None });
+            return Ok(Self { meta: metadata.meta(), ours: None, target });
         }
         let size = spec.capacity.quantity("spec.capacity");
         let is_handed_over = metadata.is_migrated_to(scope);
@@ -260,7 +264,7 @@ impl Volume {
                 pre_resize_capacity: metadata.annotation(PRE_RESIZE_CAPACITY).map(Box::from),
             },
         };
-        Ok(Self { meta: metadata.meta(), ours: Some(Box::new(ours)) })
+        Ok(Self { meta: metadata.meta(), ours: Some(Box::new(ours)), target })
     }
 }
 

@@ -206,7 +206,7 @@ impl Resizer {
         cx.act_as(first.role(), first.failure_reason());
 
         // The volume comes first: once the claim is finished, nothing would repair it.
-        if let Some(Volume { meta, ours: Some(ours) }) = cx.get::<Volume>(&key)?
+        if let Some(Volume { meta, ours: Some(ours), .. }) = cx.get::<Volume>(&key)?
             && meta.uid == uid
         {
             let mut record = ours.record.clone();

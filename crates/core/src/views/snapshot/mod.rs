@@ -1,89 +1,107 @@
 //! Snapshots, their contents and classes, and the group form of each.
+//!
+//! A group goes through the same life as a single snapshot under other names, so each group view
+//! wraps the single one, whose [`Form`] gives the names.
 
-use serde::de::IgnoredAny;
+mod class;
+mod content;
+mod form;
+mod request;
+mod selector;
+mod target;
 
-use super::{Meta, Ref, Scope, wire::Wire};
+use std::ops::Deref;
 
-#[derive(Debug)]
-pub struct Snapshot {
-    pub meta: Meta,
-}
-impl Snapshot {
-    pub(in crate::views) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
-        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-        Ok(Self { meta: wire.metadata.meta() })
-    }
-    pub fn links(&self) -> &[Ref] {
-        &[]
-    }
-}
+pub use class::SnapshotClass;
+pub use content::{ContentSource, ContentStatus, Member, SnapshotContent};
+pub use form::{Form, Names, names};
+use jiff::Timestamp;
+pub use request::{Snapshot, SnapshotSource, SnapshotStatus};
+pub use selector::Selector;
+use serde::{Deserialize, Serialize};
+pub use target::Target;
 
-#[derive(Debug)]
-pub struct SnapshotContent {
-    pub meta: Meta,
-}
-impl SnapshotContent {
-    pub(in crate::views) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
-        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-        Ok(Self { meta: wire.metadata.meta() })
-    }
-    pub fn links(&self) -> &[Ref] {
-        &[]
-    }
-}
+use super::Scope;
+use crate::time::Now;
 
-#[derive(Debug)]
-pub struct SnapshotClass {
-    pub meta: Meta,
-}
-impl SnapshotClass {
-    pub(in crate::views) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
-        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-        Ok(Self { meta: wire.metadata.meta() })
-    }
-    pub fn links(&self) -> &[Ref] {
-        &[]
-    }
-}
+macro_rules! forms {
+    ($($single:ident $group:ident),*) => {$(
+        #[derive(Debug)]
+        pub struct $group($single);
 
-#[derive(Debug)]
-pub struct Group {
-    pub meta: Meta,
-}
-impl Group {
-    pub(in crate::views) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
-        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-        Ok(Self { meta: wire.metadata.meta() })
-    }
-    pub fn links(&self) -> &[Ref] {
-        &[]
-    }
+        impl Deref for $group {
+            type Target = $single;
+
+            fn deref(&self) -> &$single {
+                &self.0
+            }
+        }
+
+        impl $single {
+            pub(super) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
+                Self::decode_as(Form::Single, json)
+            }
+        }
+
+        impl $group {
+            pub(super) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
+                $single::decode_as(Form::Group, json).map(Self)
+            }
+        }
+    )*};
 }
 
-#[derive(Debug)]
-pub struct GroupContent {
-    pub meta: Meta,
+forms!(Snapshot Group, SnapshotContent GroupContent, SnapshotClass GroupClass);
+
+/// `status.error`. Upstream panics on one without a message, so both fields are always written.
+#[derive(Clone, Debug, Default, Deserialize, Serialize)]
+#[serde(default)]
+pub struct Failure {
+    pub message: String,
+    time: Option<String>,
 }
-impl GroupContent {
-    pub(in crate::views) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
-        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-        Ok(Self { meta: wire.metadata.meta() })
-    }
-    pub fn links(&self) -> &[Ref] {
-        &[]
+
+impl Failure {
+    pub fn new(message: &str, now: Now) -> Self {
+        Self { message: message.into(), time: Some(now.api_time()) }
     }
 }
 
-#[derive(Debug)]
-pub struct GroupClass {
-    pub meta: Meta,
+impl PartialEq for Failure {
+    /// The same failure at a later time is not worth a write.
+    fn eq(&self, other: &Self) -> bool {
+        self.message == other.message
+    }
 }
-impl GroupClass {
-    pub(in crate::views) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
-        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-        Ok(Self { meta: wire.metadata.meta() })
+
+/// A `creationTime`, in either of the API's two spellings.
+#[derive(Deserialize, PartialEq, Serialize)]
+#[serde(untagged)]
+enum Time {
+    Nanoseconds(i64),
+    Text(String),
+}
+
+impl Time {
+    fn text(nanoseconds: i64) -> Self {
+        let wall = Timestamp::from_nanosecond(nanoseconds.into()).unwrap_or_default();
+        Self::Text(Now { wall, ..Now::default() }.api_time())
     }
-    pub fn links(&self) -> &[Ref] {
-        &[]
+
+    fn nanoseconds(self) -> i64 {
+        match self {
+            Self::Nanoseconds(count) => count,
+            Self::Text(text) => nanoseconds(text.parse().ok()),
+        }
     }
+}
+
+/// Since 1970, as a status holds them. A time that is missing or does not fit is zero.
+pub fn nanoseconds(time: Option<Timestamp>) -> i64 {
+    time.and_then(|time| time.as_nanosecond().try_into().ok()).unwrap_or_default()
+}
+
+/// The API treats an absent name and an empty one alike.
+fn given(text: Option<String>) -> Option<String> {
+    text.filter(|text| !text.is_empty())
 }
