@@ -285,6 +285,12 @@ impl Work {
                 Err(Step::Worker(role)) => {
                     task.progress.shown.clear();
                     task.progress.secrets.clear();
+                    // Workers are held in the order of their roles, or two subjects that each
+                    // have one would wait for each other.
+                    if task.calls.is_empty() {
+                        let later = task.progress.workers.extract_if(.., |held| *held > role);
+                        self.free_workers(later, subject.kind);
+                    }
                     Err(Gate::Worker(role, subject.kind))
                 }
                 Err(Step::Volume(handle)) => {
@@ -395,8 +401,12 @@ impl Work {
             (task.progress.workers, task.progress.volume) = (workers, volume);
             return;
         }
-        for role in workers {
-            self.busy_workers.entry((role, subject.kind)).and_modify(|busy| *busy -= 1);
+        self.free_workers(workers, subject.kind);
+    }
+
+    fn free_workers(&mut self, roles: impl IntoIterator<Item = Role>, kind: Kind) {
+        for role in roles {
+            self.busy_workers.entry((role, kind)).and_modify(|busy| *busy -= 1);
         }
         self.free_volume(volume);
     }
