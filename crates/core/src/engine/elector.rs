@@ -209,9 +209,9 @@ impl Elector {
     }
 
     fn see_absent(&mut self, now: Instant) {
-        // Whoever held a deleted Lease is still at work.
-        if let Some(lease) = self.lease().filter(|lease| !lease.record.holder.is_empty()) {
-            self.free_at = now + lease.record.duration();
+        // Whoever held a deleted Lease is still at work, and may have taken it since we last looked.
+        if let Some(lease) = self.lease() {
+            self.free_at = now + lease.record.duration().max(self.election.duration);
             self.renew_at = now;
         }
         self.seen = Seen::Absent;
