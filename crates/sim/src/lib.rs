@@ -14,7 +14,7 @@ mod world;
 pub use dice::Dice;
 pub use scenario::{Act, Admission, Check, Scenario};
 pub use scenarios::SCENARIOS;
-pub use simulation::{Failure, run, run_with, trace};
+pub use simulation::{Failure, Unmetered, election, run, run_with, trace};
 pub use world::World;
 
 /// Runs one seed.

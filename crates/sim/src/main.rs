@@ -9,7 +9,8 @@ use std::{
 
 use outrigger_sim::{Runner, SCENARIOS};
 
-const USAGE: &str = "usage: outrigger-sim [--scenario NAME] [--seed N | --seeds COUNT]";
+const USAGE: &str =
+    "usage: outrigger-sim [--scenario NAME] [--seed N | --seeds COUNT | --seeds FIRST-LAST]";
 
 /// For the panic hook, because a release build aborts without unwinding.
 static SEED: AtomicU64 = AtomicU64::new(0);
@@ -23,10 +24,14 @@ fn parse(mut arguments: impl Iterator<Item = String>) -> Result<Options, String>
     let mut options = Options { scenarios: SCENARIOS.to_vec(), seeds: 1..=1000 };
     while let Some(flag) = arguments.next() {
         let value = arguments.next().unwrap_or_default();
-        let number = || value.parse().map_err(|_| format!("{flag} needs a number, not {value:?}"));
+        let number =
+            |text: &str| text.parse().map_err(|_| format!("{flag} needs a number, not {text:?}"));
         match &*flag {
-            "--seed" => options.seeds = number()?..=number()?,
-            "--seeds" => options.seeds = 1..=number()?,
+            "--seed" => options.seeds = number(&value)?..=number(&value)?,
+            "--seeds" => {
+                let (first, last) = value.split_once('-').unwrap_or(("1", &value));
+                options.seeds = number(first)?..=number(last)?;
+            }
             "--scenario" => options.scenarios.retain(|(name, _)| *name == value),
             _ => return Err(format!("unknown flag {flag}")),
         }

@@ -5,6 +5,7 @@ use outrigger_core::{
     csi::{Call, CallResult, Driver, Secrets},
     engine::{Assignment, Election},
     roles::Role,
+    views::Kind,
 };
 
 use crate::{World, api::Change};
@@ -38,6 +39,9 @@ pub struct Admission {
 }
 
 pub trait Scenario {
+    /// The kinds for which every permission may be withdrawn for a while.
+    const REVOCABLE: &[Kind] = &[];
+
     /// Draws the settings and creates the first objects.
     fn new(world: &mut World) -> Self;
 

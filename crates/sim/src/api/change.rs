@@ -45,7 +45,7 @@ impl fmt::Display for Change {
         }
         match &self.old {
             _ if self.is_removal => write!(f, "removes {target}"),
-            None if target.kind == Kind::Event => write!(f, "reports {}", new["message"]),
+            _ if target.kind == Kind::Event => write!(f, "reports {}", new["message"]),
             None => write!(f, "creates {target} {new}"),
             Some(old) => {
                 write!(f, "changes {target}:")?;

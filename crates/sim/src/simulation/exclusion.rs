@@ -45,10 +45,13 @@ impl Exclusion {
     }
 
     pub fn allows(&self, process: ProcessId, now: Duration) -> bool {
-        let is_excused = self.ousted.get(&process).is_some_and(|(version, at)| {
+        self.holder == Some(process) || self.excuses(process, now)
+    }
+
+    pub fn excuses(&self, process: ProcessId, now: Duration) -> bool {
+        self.ousted.get(&process).is_some_and(|(version, at)| {
             now < *at + LEASE_DURATION && self.shown.get(&process) < Some(version)
-        });
-        self.holder == Some(process) || is_excused
+        })
     }
 }
 

@@ -14,11 +14,13 @@ pub struct Weather {
     pub slow_message: f64,
     pub failed_request: f64,
     pub stale_watch: f64,
-    pub expired_watch: f64,
+    pub broken_watch: f64,
     pub slow_call: f64,
     pub failed_call: f64,
     /// In each second.
     pub process_fault: f64,
+    /// Otherwise standbys have to poll, during the storm and after it.
+    pub may_watch_leases: bool,
 }
 
 impl Weather {
@@ -28,10 +30,11 @@ impl Weather {
             slow_message: up_to(0.3),
             failed_request: up_to(0.25),
             stale_watch: up_to(0.5),
-            expired_watch: up_to(0.2),
+            broken_watch: up_to(0.3),
             slow_call: up_to(0.4),
             failed_call: up_to(0.5),
             process_fault: 0.02 + up_to(0.25),
+            may_watch_leases: dice.chance(0.8),
         }
     }
 }
@@ -45,6 +48,7 @@ enum Fault {
     DriverRestart,
     LeaseDeletion,
     Rival,
+    Revocation,
 }
 
 impl<S: Scenario> Simulation<S> {
@@ -57,8 +61,16 @@ impl<S: Scenario> Simulation<S> {
         let Some(process) = self.choose_victim() else { return Ok(()) };
         let Some(replica) = self.replicas.get_mut(&process) else { return Ok(()) };
         let dice = &mut self.world.dice;
-        let fault =
-            dice.pick([Crash, Sigterm, Pause, Partition, DriverRestart, LeaseDeletion, Rival]);
+        let fault = dice.pick([
+            Crash,
+            Sigterm,
+            Pause,
+            Partition,
+            DriverRestart,
+            LeaseDeletion,
+            Rival,
+            Revocation,
+        ]);
         let span = dice.millis(100..30_000);
         let until = self.world.now + span;
         self.world
@@ -80,6 +92,12 @@ impl<S: Scenario> Simulation<S> {
             DriverRestart => self.restart_driver(process, span / 4)?,
             LeaseDeletion => self.delete_lease(),
             Rival => self.start_rival(),
+            Revocation => {
+                if let Some(&kind) = self.world.dice.choose(S::REVOCABLE) {
+                    self.world.note(format_args!("nobody may use any {kind:?}"));
+                    self.revoked_until.insert(kind, until);
+                }
+            }
         }
         Ok(())
     }

@@ -1,17 +1,17 @@
-//! Lists and watches, which lag, stall and expire but never skip or reorder.
+//! Lists and watches, which lag, stall, break and expire but never skip or reorder.
 
 use std::time::Duration;
 
 use outrigger_core::{
-    api::{ApiError, Feed, FeedEvent, Verb},
-    engine::{Id, Input},
+    api::{ApiError, Extent, Feed, FeedEvent, Verb},
+    engine::{Id, Input, RECHECK},
     views::{Object, Ref, Scope, Version},
 };
 
 use super::{Happening, Simulation};
 use crate::{
     Check, Scenario,
-    api::{ProcessId, Stored},
+    api::{Change, ProcessId, Stored},
 };
 
 pub struct Follower {
@@ -26,15 +26,31 @@ enum Stage {
     Unlisted,
     /// The list has been asked for.
     Asked,
-    /// The list, as of this version, is on its way back.
-    Answered(Vec<(Ref, Stored)>, u64),
-    /// All up to this version has been delivered.
+    /// What is left of the list as of this version.
+    Paging(Vec<(Ref, Stored)>, u64),
+    /// All up to this version has been delivered, and no watch is open.
+    Listed(u64),
     Watching(u64),
 }
 
 impl Follower {
     fn covers(&self, target: &Ref) -> bool {
         self.feed.covers(target.kind, &target.key)
+    }
+
+    /// Goes back to where the real feed would try again.
+    fn fail(&mut self, error: ApiError) -> FeedEvent {
+        let (verb, stage) = match self.stage {
+            Stage::Listed(_) | Stage::Watching(_) if error == ApiError::Expired => {
+                (Verb::Watch, Stage::Unlisted)
+            }
+            Stage::Listed(position) | Stage::Watching(position) => {
+                (Verb::Watch, Stage::Listed(position))
+            }
+            _ => (Verb::List, Stage::Unlisted),
+        };
+        self.stage = stage;
+        FeedEvent::Failed(verb, error)
     }
 }
 
@@ -75,54 +91,115 @@ impl<S: Scenario> Simulation<S> {
             return Ok(());
         }
         let replica = self.replicas.get_mut(&process);
-        let Some(follower) = replica.and_then(|replica| replica.feeds.get_mut(&id)) else {
+        let Some(mut follower) = replica.and_then(|replica| replica.feeds.remove(&id)) else {
             return Ok(());
         };
-        let (world, kind) = (&mut self.world, follower.feed.kind);
-        let stage = std::mem::replace(&mut follower.stage, Stage::Unlisted);
-        let mut show = |target: &Ref, object: &Stored| {
-            self.leases.get_mut(target).into_iter().for_each(|lease| lease.show(process, object));
-            let json = serde_json::to_string(&**object).unwrap_or_default();
-            Object::decode(kind, &json, &follower.scope).map_err(|error| error.to_string())
+        let events = match self.obstacle(&follower) {
+            None => self.advance(process, &mut follower)?,
+            Some(error) => {
+                let event = follower.fail(error);
+                self.world.note(format_args!("{process} hears of {:?}: {event:?}", follower.feed));
+                vec![event]
+            }
         };
-        let mut is_caught_up = false;
-        let (stage, events) = match stage {
-            Stage::Unlisted => (Stage::Asked, vec![FeedEvent::Listing]),
+        follower.is_scheduled = match follower.stage {
+            Stage::Watching(position) => self.unseen(&follower, position).next().is_some(),
+            _ => true,
+        };
+        match events.last() {
+            Some(FeedEvent::Failed(_, ApiError::Denied(_))) => {
+                self.schedule(RECHECK, Happening::Feed(process, id));
+            }
+            _ if follower.is_scheduled => self.schedule_with_lag(Happening::Feed(process, id)),
+            _ => {}
+        }
+        self.replicas.get_mut(&process).map(|replica| replica.feeds.insert(id, follower));
+        self.deliver(process, events.into_iter().map(|event| Input::Feed(id, event)))
+    }
+
+    fn obstacle(&mut self, follower: &Follower) -> Option<ApiError> {
+        let is_election = self.leases.keys().any(|lease| {
+            follower.covers(lease) && matches!(follower.feed.extent, Extent::Object(_))
+        });
+        match follower.stage {
+            Stage::Unlisted => None,
+            Stage::Listed(_) if is_election && !self.weather.may_watch_leases => {
+                Some(ApiError::Denied("not granted".into()))
+            }
+            // Permissions are checked only when a request starts.
+            Stage::Asked | Stage::Listed(_) => self.denial(follower.feed.kind),
+            Stage::Paging(..) | Stage::Watching(_) => {
+                let errors = [ApiError::Expired, ApiError::Unreachable("connection reset".into())];
+                self.world.strikes(self.weather.broken_watch).then(|| self.world.dice.pick(errors))
+            }
+        }
+    }
+
+    fn advance(&mut self, process: ProcessId, follower: &mut Follower) -> Check<Vec<FeedEvent>> {
+        let kind = follower.feed.kind;
+        let burst = if self.world.strikes(0.5) { self.world.dice.pick([1, 3]) } else { usize::MAX };
+        let mut events = Vec::new();
+        follower.stage = match std::mem::replace(&mut follower.stage, Stage::Unlisted) {
+            Stage::Unlisted => {
+                events.push(FeedEvent::Listing);
+                Stage::Asked
+            }
             Stage::Asked => {
-                let covered = world.api.list(kind).filter(|(target, _)| follower.covers(target));
+                let api = &self.world.api;
+                let covered = api.list(kind).filter(|(target, _)| follower.covers(target));
                 let objects = covered.map(|(target, object)| (target.clone(), object.clone()));
-                (Stage::Answered(objects.collect(), world.api.version()), Vec::new())
+                Stage::Paging(objects.collect(), api.version())
             }
-            Stage::Answered(objects, version) => {
-                world.note(format_args!("{process} lists each {kind:?} as of v{version}"));
-                let page = objects.iter().map(|(target, object)| show(target, object));
-                let page = FeedEvent::Page(page.collect::<Check<_>>()?);
-                let end = FeedEvent::Listed(Version::Number(version));
-                (Stage::Watching(version), vec![page, end, FeedEvent::Watching])
+            Stage::Paging(mut objects, version) => {
+                let page = objects.drain(..burst.min(objects.len()));
+                let page =
+                    page.map(|(target, object)| self.show(process, follower, &target, &object));
+                events.push(FeedEvent::Page(page.collect::<Check<_>>()?));
+                if objects.is_empty() {
+                    self.world.note(format_args!("{process} lists each {kind:?} as of v{version}"));
+                    events.push(FeedEvent::Listed(Version::Number(version)));
+                    Stage::Listed(version)
+                } else {
+                    Stage::Paging(objects, version)
+                }
             }
-            Stage::Watching(_) if world.strikes(self.weather.expired_watch) => {
-                (Stage::Unlisted, vec![FeedEvent::Failed(Verb::Watch, ApiError::Expired)])
+            Stage::Listed(position) => {
+                events.push(FeedEvent::Watching);
+                Stage::Watching(position)
             }
             Stage::Watching(mut position) => {
-                let burst = if world.strikes(0.5) { world.dice.pick([1, 3]) } else { usize::MAX };
-                let changes = world.api.changes_after(position).iter();
-                let mut changes = changes.filter(|change| follower.covers(&change.target));
-                let mut events = Vec::new();
-                for change in changes.by_ref().take(burst) {
-                    let event =
-                        if change.is_removal { FeedEvent::Deleted } else { FeedEvent::Changed };
-                    events.push(event(show(&change.target, &change.new)?));
-                    position = change.version;
+                let changes: Vec<_> =
+                    self.unseen(follower, position).take(burst).cloned().collect();
+                for Change { version, target, new, is_removal, .. } in changes {
+                    let event = if is_removal { FeedEvent::Deleted } else { FeedEvent::Changed };
+                    events.push(event(self.show(process, follower, &target, &new)?));
+                    position = version;
                 }
-                is_caught_up = changes.next().is_none();
-                world.note(format_args!("{process} has watched each {kind:?} up to v{position}"));
-                (Stage::Watching(position), events)
+                self.world
+                    .note(format_args!("{process} has watched each {kind:?} up to v{position}"));
+                Stage::Watching(position)
             }
         };
-        (follower.stage, follower.is_scheduled) = (stage, !is_caught_up);
-        if !is_caught_up {
-            self.schedule_with_lag(Happening::Feed(process, id));
-        }
-        self.deliver(process, events.into_iter().map(|event| Input::Feed(id, event)))
+        Ok(events)
+    }
+
+    fn unseen(&self, follower: &Follower, position: u64) -> impl Iterator<Item = &Change> {
+        self.world
+            .api
+            .changes_after(position)
+            .iter()
+            .filter(|change| follower.covers(&change.target))
+    }
+
+    fn show(
+        &mut self,
+        process: ProcessId,
+        follower: &Follower,
+        target: &Ref,
+        object: &Stored,
+    ) -> Check<Object> {
+        self.leases.get_mut(target).into_iter().for_each(|lease| lease.show(process, object));
+        let json = serde_json::to_string(&**object).unwrap_or_default();
+        Object::decode(target.kind, &json, &follower.scope).map_err(|error| error.to_string())
     }
 }

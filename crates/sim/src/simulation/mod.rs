@@ -24,6 +24,7 @@ use outrigger_core::{
     views::{Key, Kind, Ref},
 };
 
+pub use self::replica::Unmetered;
 use self::{
     calls::Operation, exclusion::Exclusion, faults::Weather, network::Packet, replica::Replica,
     rival::Rival,
@@ -42,6 +43,7 @@ const SETTLING: Duration = Duration::from_secs(75);
 const QUIET: Duration = Duration::from_secs(35);
 const LEASE_NAMESPACE: &str = "system";
 const LEASE_DURATION: Duration = Duration::from_secs(15);
+const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Failure {
     pub seed: u64,
@@ -87,6 +89,19 @@ fn play<S: Scenario>(seed: u64, api: ApiServer, is_traced: bool) -> (Check, Vec<
     (outcome.unwrap_or(Err("a panic".into())), simulation.world.trace.unwrap_or_default())
 }
 
+/// An election with the default timings.
+pub fn election(identity: &str, retry_period: Duration) -> Election {
+    Election {
+        namespace: LEASE_NAMESPACE.into(),
+        identity: identity.into(),
+        duration: LEASE_DURATION,
+        renew_deadline: RENEW_DEADLINE,
+        retry_period,
+        labels: BTreeMap::new(),
+        follow: false,
+    }
+}
+
 /// What can be on the timeline.
 enum Happening {
     /// The scenario's regular turn.
@@ -124,6 +139,7 @@ struct Simulation<S> {
     leases: BTreeMap<Ref, Exclusion>,
     replicas: BTreeMap<ProcessId, Replica>,
     rival: Option<Rival>,
+    revoked_until: BTreeMap<Kind, Duration>,
     processes_started: u32,
     /// What the driver is working on, by subject.
     operations: BTreeMap<String, Vec<Operation>>,
@@ -137,15 +153,8 @@ impl<S: Scenario> Simulation<S> {
     fn new(mut world: World, scenario: S) -> Self {
         let dice = &mut world.dice;
         let hosts: &[&str] = dice.pick([&["a"][..], &["a", "b"], &["a", "b", "c"], &["a", "a"]]);
-        let election = (hosts.len() > 1).then(|| Election {
-            namespace: LEASE_NAMESPACE.into(),
-            identity: String::new(),
-            duration: LEASE_DURATION,
-            renew_deadline: Duration::from_secs(10),
-            retry_period: Duration::from_secs(dice.pick([2, 5])),
-            labels: BTreeMap::new(),
-            follow: false,
-        });
+        let election =
+            (hosts.len() > 1).then(|| election("", Duration::from_secs(dice.pick([2, 5]))));
         let mut simulation = Self {
             weather: Weather::draw(dice),
             calm_at: dice.millis(20_000..120_000),
@@ -157,6 +166,7 @@ impl<S: Scenario> Simulation<S> {
             leases: BTreeMap::new(),
             replicas: BTreeMap::new(),
             rival: None,
+            revoked_until: BTreeMap::new(),
             processes_started: 0,
             operations: BTreeMap::new(),
             checked: 0,

@@ -43,6 +43,8 @@ impl<S: Scenario> Simulation<S> {
         let timed_out = (timeout, ApiError::Unreachable("timed out".into()));
         let (lands, failure) = if self.is_cut_off(sender) {
             (false, Some(timed_out))
+        } else if let Some(denial) = self.denial(target.kind) {
+            (false, Some((back.min(timeout), denial)))
         } else if self.world.strikes(self.weather.failed_request) {
             let soon = back.min(timeout);
             let (lands, failure) = (self.world.dice.chance(0.5), self.world.dice.number(0..4));
@@ -70,7 +72,10 @@ impl<S: Scenario> Simulation<S> {
         if let (Ok(written), Some(lease)) = (&outcome, self.leases.get_mut(&request.target))
             && request.verb != Verb::Get
         {
-            lease.record(sender, written, is_blind, self.world.now);
+            // An ousted holder that finds the Lease deleted cannot tell that it was ousted.
+            let is_restoring =
+                request.verb == Verb::Create && lease.excuses(sender, self.world.now);
+            lease.record(sender, written, is_blind || is_restoring, self.world.now);
         }
         if let Some((id, delay)) = reply {
             let response = outcome.map(|object| serde_json::to_vec(&*object).unwrap_or_default());
@@ -104,6 +109,11 @@ impl<S: Scenario> Simulation<S> {
             false => 20,
         };
         self.world.dice.millis(1..limit)
+    }
+
+    pub(super) fn denial(&self, kind: Kind) -> Option<ApiError> {
+        let is_revoked = self.revoked_until.get(&kind).is_some_and(|until| self.world.now < *until);
+        is_revoked.then(|| ApiError::Denied("revoked".into()))
     }
 
     pub(super) fn is_cut_off(&self, process: ProcessId) -> bool {

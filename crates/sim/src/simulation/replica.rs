@@ -33,7 +33,7 @@ pub struct Replica {
     pub cut_off_until: Duration,
 }
 
-struct Unmetered;
+pub struct Unmetered;
 
 impl Meter for Unmetered {
     fn record(&mut self, _: Role, _: Sample) {}

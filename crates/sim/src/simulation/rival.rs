@@ -12,7 +12,7 @@ use outrigger_core::{
 };
 use serde_json::json;
 
-use super::{Happening, LEASE_DURATION, Simulation, clock::Clock};
+use super::{Happening, LEASE_DURATION, RENEW_DEADLINE, Simulation, clock::Clock};
 use crate::{
     Check, Scenario,
     api::{ApiServer, Author, ProcessId, Stored},
@@ -20,7 +20,6 @@ use crate::{
 };
 
 const RETRY_PERIOD: Duration = Duration::from_secs(2);
-const RENEW_DEADLINE: Duration = Duration::from_secs(10);
 
 pub struct Rival {
     process: ProcessId,

@@ -16,6 +16,7 @@ use outrigger_core::{
         resizer::{Options, Resizer},
     },
     time::Backoff,
+    views::Kind,
 };
 
 use self::{
@@ -38,6 +39,11 @@ pub struct Resizing {
 }
 
 impl Scenario for Resizing {
+    const REVOCABLE: &[Kind] = {
+        use Kind::*;
+        &[Claim, Volume, AttributesClass, Pod, Secret, Event, Lease]
+    };
+
     fn new(world: &mut World) -> Self {
         let dice = &mut world.dice;
         let tuning = Tuning {

@@ -1,0 +1,121 @@
+//! Each fault that a seed has found, cut down to the steps that cause it. A seed would stop
+//! meaning the same with the next change to the simulator.
+
+mod stage;
+
+use std::time::Duration;
+
+use outrigger_core::{
+    csi::{Capability, Driver, Operation, Reply},
+    engine::{Election, Input, Tuning},
+    roles::{
+        Role,
+        resizer::{Options, Resizer},
+    },
+    time::Backoff,
+    views::{Key, Kind, Ref},
+};
+use outrigger_sim::{
+    api::{ApiServer, resources, storage},
+    election,
+};
+use serde_json::{Value, json};
+use stage::Stage;
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// The resizer and the modifier of the driver `d`, with one worker each.
+fn resizing(api: ApiServer, election: Option<Election>) -> Stage {
+    use Capability::*;
+    let backoff = Backoff { start: SECOND, max: SECOND };
+    let tuning =
+        Some(Tuning { timeout: SECOND, workers: 1, backoff, rate: None, resync: Duration::ZERO });
+    let options = Options {
+        recovery: true,
+        classes: true,
+        pre_resize_annotation: false,
+        waits_for_pods: true,
+        extra_metadata: false,
+    };
+    let assignment = Resizer { options, resizer: tuning, modifier: tuning }.assignment(election);
+    let capabilities = [ControllerService, Expand, ModifyProperties].into();
+    Stage::new(api, assignment.unwrap(), Driver { name: "d".into(), capabilities })
+}
+
+fn bound_claim(api: &mut ApiServer, name: &str) -> Ref {
+    let claim = Ref::new(Kind::Claim, &Key::new("apps", name));
+    let object = json!({
+        "spec": {"volumeName": name, "resources": {"requests": resources(1)}},
+        "status": {"phase": "Bound", "capacity": resources(1)},
+    });
+    let uid = &api.create(&claim, object).unwrap()["metadata"]["uid"];
+    let volume = json!({"spec": {
+        "capacity": resources(1),
+        "accessModes": ["ReadWriteOnce"],
+        "claimRef": {"namespace": "apps", "name": name, "uid": uid},
+        "csi": {"driver": "d", "volumeHandle": name},
+    }});
+    api.create(&Ref::new(Kind::Volume, &Key::cluster_wide(name)), volume).unwrap();
+    claim
+}
+
+fn grant_every_call(stage: &mut Stage) {
+    stage.settle();
+    while let Some((id, call)) = stage.calls.pop() {
+        let reply = match call.operation {
+            Operation::Expand { bytes, .. } => {
+                Reply::Expanded { bytes, node_expansion_required: false }
+            }
+            _ => Reply::Done,
+        };
+        stage.give([Input::Reply(id, Ok(reply))]);
+        stage.settle();
+    }
+}
+
+#[test]
+fn two_claims_that_each_hold_the_worker_that_the_other_needs_both_finish() {
+    let mut api = ApiServer::default();
+    let [first, second] = ["first", "second"].map(|name| bound_claim(&mut api, name));
+    let mut stage = resizing(api, None);
+    let size = json!({"spec": {"resources": {"requests": resources(2)}}});
+    let iops = json!({"metadata": {"annotations": {"d/iops": "1"}}});
+    stage.settle();
+
+    // The first takes the modifier's worker, and reads itself before its call.
+    stage.api.patch(&first, iops.clone()).unwrap();
+    stage.watch();
+    // The second takes the resizer's and waits for the modifier's. The read then shows a new size.
+    stage.api.patch(&second, iops).unwrap();
+    stage.api.patch(&second, size.clone()).unwrap();
+    stage.watch();
+    stage.api.patch(&first, size).unwrap();
+
+    grant_every_call(&mut stage);
+    for claim in [first, second] {
+        assert_eq!(storage(&stage.api.get(&claim).unwrap()["status"]["capacity"]), 2, "{claim}");
+    }
+}
+
+#[test]
+fn a_deleted_lease_is_waited_out_even_if_it_was_last_seen_free() {
+    let held_by = |holder: &str, seconds: u32| -> Value {
+        json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": seconds}})
+    };
+    let election = election("ours", 5 * SECOND);
+    let name = Role::Resizer.lease_name("d").unwrap();
+    let lease = Ref::new(Kind::Lease, &Key::new(&election.namespace, &name));
+    let mut api = ApiServer::default();
+    api.create(&lease, held_by("", 1)).unwrap();
+    let mut stage = resizing(api, Some(election));
+    stage.answer();
+
+    // While our write is on its way, another takes the Lease, and then it is deleted.
+    stage.api.patch(&lease, held_by("theirs", 15)).unwrap();
+    stage.api.delete(&lease).unwrap();
+    for (span, is_created) in [(0, false), (14, false), (1, true)] {
+        stage.wait(span * SECOND);
+        stage.settle();
+        assert_eq!(stage.api.get(&lease).is_some(), is_created);
+    }
+}
