@@ -402,13 +402,13 @@ impl Work {
             return;
         }
         self.free_workers(workers, subject.kind);
+        self.free_volume(volume);
     }
 
     fn free_workers(&mut self, roles: impl IntoIterator<Item = Role>, kind: Kind) {
         for role in roles {
             self.busy_workers.entry((role, kind)).and_modify(|busy| *busy -= 1);
         }
-        self.free_volume(volume);
     }
 
     fn free_volume(&mut self, handle: Option<String>) {
