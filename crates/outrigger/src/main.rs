@@ -5,6 +5,7 @@ mod http;
 mod logs;
 mod metrics;
 mod runtime;
+mod tools;
 
 use std::{io::Write, process::ExitCode};
 
@@ -24,6 +25,10 @@ fn main() -> ExitCode {
                 Err(error) => (error.to_string(), 1),
             }
         }
+        Ok(Invocation::Tool(matches)) => match tools::run(&matches) {
+            Ok(code) => return code,
+            Err(error) => (error.to_string(), 1),
+        },
         Err(usage) => (usage.to_string(), 2),
     };
     _ = writeln!(std::io::stderr(), "outrigger: {}", logs::one_line(&message));

@@ -20,7 +20,7 @@ use std::{
 use anyhow::{Result, bail};
 pub use api::{Api, merge};
 pub use plane::{ControlPlane, Controllers, free_port};
-pub use process::{Process, Scratch};
+pub use process::{Outcome, Process, Scratch};
 pub use rustix::process::Signal;
 pub use sidecar::{Sidecar, http_get};
 pub use site::Site;

@@ -114,3 +114,22 @@ impl Drop for Scratch {
         _ = self.janitor.wait();
     }
 }
+
+/// What a program that ends by itself left behind.
+#[derive(Debug)]
+pub struct Outcome {
+    pub code: Option<i32>,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Outcome {
+    pub fn of(command: &mut Command, input: &[u8]) -> Result<Self> {
+        let scratch = Scratch::new()?;
+        std::fs::write(scratch.join("input"), input)?;
+        let output = command.stdin(File::open(scratch.join("input"))?).output()?;
+        let (stdout, stderr) =
+            (String::from_utf8(output.stdout)?, String::from_utf8(output.stderr)?);
+        Ok(Self { code: output.status.code(), stdout, stderr })
+    }
+}

@@ -9,16 +9,25 @@ use super::{
     value::{Pairs, Value},
 };
 
+/// Looks up an environment variable.
+pub type Environment<'a> = &'a dyn Fn(&str) -> Option<String>;
+
 pub struct Given<'a> {
     matches: &'a ArgMatches,
+    environment: Environment<'a>,
     pub parts: Vec<Part>,
     /// Whether the command stands in for one upstream container.
     pub is_sidecar: bool,
 }
 
 impl<'a> Given<'a> {
-    pub fn new(matches: &'a ArgMatches, sidecar: Option<Part>) -> Result<Self, Usage> {
-        let mut given = Self { matches, parts: sidecar.into_iter().collect(), is_sidecar: true };
+    pub fn new(
+        matches: &'a ArgMatches,
+        sidecar: Option<Part>,
+        environment: Environment<'a>,
+    ) -> Result<Self, Usage> {
+        let parts = sidecar.into_iter().collect();
+        let mut given = Self { matches, environment, parts, is_sidecar: true };
         if sidecar.is_none() {
             given.is_sidecar = false;
             given.parts = given.roles_to_run()?.into_iter().map(Part::Role).collect();
@@ -87,6 +96,10 @@ impl<'a> Given<'a> {
 
     pub fn has(&self, part: Part) -> bool {
         self.parts.contains(&part)
+    }
+
+    pub fn variable(&self, name: &str) -> Option<String> {
+        (self.environment)(name).filter(|value| !value.is_empty())
     }
 
     /// The value, if one was given.

@@ -7,6 +7,7 @@ mod roles;
 mod settings;
 mod syntax;
 mod value;
+mod words;
 
 use std::{ffi::OsString, path::Path};
 
@@ -18,10 +19,15 @@ use outrigger_core::roles::Role;
 pub use settings::{Endpoint, Settings};
 use strum::IntoEnumIterator;
 
-use self::given::Given;
+pub use words::{Word, for_run, words_of};
+
+use self::given::{Environment, Given};
+use crate::tools;
 
 pub enum Invocation {
     Run(Box<Settings>),
+    /// A command for people, with its name and its flags.
+    Tool(clap::ArgMatches),
     /// Help or the version.
     Print(String),
 }
@@ -39,11 +45,11 @@ pub enum Part {
 }
 
 impl Part {
-    fn all() -> impl Iterator<Item = Part> {
+    pub fn all() -> impl Iterator<Item = Part> {
         Role::iter().map(Self::Role).chain([Self::Liveness])
     }
 
-    fn role(self) -> Option<Role> {
+    pub fn role(self) -> Option<Role> {
         match self {
             Self::Role(role) => Some(role),
             Self::Liveness => None,
@@ -51,7 +57,7 @@ impl Part {
     }
 
     /// The command that stands in for the container, and what it does.
-    fn command(self) -> (&'static str, &'static str) {
+    pub fn command(self) -> (&'static str, &'static str) {
         match self {
             Self::Role(Role::Resizer) => ("csi-resizer", "Resize volumes and change their class"),
             Self::Role(Role::Modifier) => ("volumemodifier", "Modify volumes by annotation"),
@@ -65,8 +71,15 @@ impl Part {
         }
     }
 
+    /// The part that a program of this name stands in for.
+    pub fn of_program(path: &str) -> Option<Part> {
+        let name = Path::new(path).file_name()?.to_str()?;
+        let name = name.replace("volume-modifier-for-k8s", "volumemodifier");
+        Self::all().find(|part| part.command().0 == name)
+    }
+
     /// What comes before a flag's name to set it for this part alone.
-    fn prefix(self) -> &'static str {
+    pub fn prefix(self) -> &'static str {
         match self {
             Self::Role(role) => role.into(),
             Self::Liveness => "livenessprobe",
@@ -77,10 +90,10 @@ impl Part {
 const EXAMPLES: &str = "\
 Examples:
   outrigger run --csi-address=/csi/csi.sock --leader-election
-  outrigger run --csi-address=/csi/csi.sock --roles=resizer,modifier --modifier-timeout=1m
-  outrigger csi-resizer -csi-address=/csi/csi.sock -v=2";
+  outrigger csi-resizer -csi-address=/csi/csi.sock -v=2
+  helm template my-driver ./chart | outrigger migrate --diff";
 
-fn command() -> Command {
+pub fn command() -> Command {
     let run = Command::new("run")
         .about("Run several roles in one process")
         .after_help("A flag applies to every role that has it. --ROLE-FLAG sets it for one role.")
@@ -95,22 +108,25 @@ fn command() -> Command {
         .after_help(EXAMPLES)
         .subcommand_required(true)
         .subcommand(run)
+        .subcommands(tools::commands())
         .subcommands(sidecars)
 }
 
 pub fn parse(args: Vec<OsString>) -> Result<Invocation, Usage> {
     let args = args.into_iter().map(OsString::into_string).collect::<Result<Vec<_>, _>>();
     let mut args = args.map_err(|arg| Usage(format!("the argument {arg:?} is not UTF-8")))?;
-    let root = command();
-
     // An image can stand in for a sidecar's by a link with the sidecar's name.
-    let program = args.first().and_then(|path| Path::new(path).file_name()?.to_str());
-    let program = program.unwrap_or_default().replace("volume-modifier-for-k8s", "volumemodifier");
-    let is_sidecar = Part::all().any(|part| part.command().0 == program);
-    args.splice(..args.len().min(1), is_sidecar.then_some(program));
+    let sidecar = args.first().and_then(|path| Part::of_program(path));
+    args.splice(..args.len().min(1), sidecar.map(|part| part.command().0.to_owned()));
+    interpret(args, &|name| std::env::var(name).ok())
+}
 
+/// Reads a command and its flags as a process with that environment would.
+pub fn interpret(mut args: Vec<String>, environment: Environment) -> Result<Invocation, Usage> {
+    let root = command();
     let name = args.first().cloned().unwrap_or_default();
-    if let Some(subcommand) = root.find_subcommand(&name) {
+    let is_tool = tools::commands().any(|tool| tool.get_name() == name);
+    if let Some(subcommand) = root.find_subcommand(&name).filter(|_| !is_tool) {
         let flags = syntax::from_go(subcommand, args.split_off(1))?;
         args.extend(flags);
     }
@@ -120,8 +136,11 @@ pub fn parse(args: Vec<OsString>) -> Result<Invocation, Usage> {
         Err(error) if error.use_stderr() => return Err(explain(&error, &name)),
         Err(help) => return Ok(Invocation::Print(help.to_string())),
     };
+    if is_tool {
+        return Ok(Invocation::Tool(matches));
+    }
     let matches = matches.subcommand().map_or(&matches, |(_, matches)| matches);
-    let given = Given::new(matches, Part::all().find(|part| part.command().0 == name))?;
+    let given = Given::new(matches, Part::of_program(&name), environment)?;
     if given.for_process("version")? {
         return Ok(Invocation::Print(format!("outrigger {}\n", env!("CARGO_PKG_VERSION"))));
     }
@@ -153,7 +172,10 @@ fn explain(error: &clap::Error, command: &str) -> Usage {
             format!("unknown command {command:?}; {}", advice("outrigger --help"))
         }
         (ErrorKind::MissingSubcommand, _) => "no command was given; see `outrigger --help`".into(),
-        (kind, _) => format!("{flag}: {kind}; see `outrigger --help`"),
+        (ErrorKind::InvalidValue, _) if !context(ContextKind::ValidValue).is_empty() => {
+            format!("{flag}: choose from {}", context(ContextKind::ValidValue))
+        }
+        (kind, _) => format!("{flag}: {kind}; see `outrigger {command} --help`"),
     })
 }
 

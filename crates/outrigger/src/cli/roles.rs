@@ -136,9 +136,10 @@ pub fn provisioner(given: &Given, tuning: Tuning) -> Result<provisioner::Options
 
 fn capacity(given: &Given) -> Result<CapacityOptions, Usage> {
     let level = u32::try_from(given.get::<i64>(PROVISIONER, "capacity-ownerref-level")?).ok();
-    let owner = level.map(|level| Ok((required("POD_NAME", "capacity-ownerref-level")?, level)));
+    let owner =
+        level.map(|level| Ok((required(given, "POD_NAME", "capacity-ownerref-level")?, level)));
     Ok(CapacityOptions {
-        namespace: required("NAMESPACE", "enable-capacity")?,
+        namespace: required(given, "NAMESPACE", "enable-capacity")?,
         owner: owner.transpose()?,
         for_immediate_binding: given.get(PROVISIONER, "capacity-for-immediate-binding")?,
         poll_interval: given.get::<Positive<_>>(PROVISIONER, "capacity-poll-interval")?.0,
@@ -189,13 +190,11 @@ fn own_node(given: &Given, part: Part) -> Result<Option<String>, Usage> {
         let advice = "every node's instance must run; remove --leader-election";
         return Err(Usage(format!("with --node-deployment {advice}")));
     }
-    required("NODE_NAME", "node-deployment").map(Some)
+    required(given, "NODE_NAME", "node-deployment").map(Some)
 }
 
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.is_empty())
-}
-
-fn required(name: &str, flag: &str) -> Result<String, Usage> {
-    variable(name).ok_or(Usage(format!("--{flag} needs the environment variable {name}; set it")))
+fn required(given: &Given, name: &str, flag: &str) -> Result<String, Usage> {
+    given
+        .variable(name)
+        .ok_or(Usage(format!("--{flag} needs the environment variable {name}; set it")))
 }

@@ -63,7 +63,7 @@ impl Settings {
         let tuned = |role| tunings.get(&role).copied();
         // Only upstream's provisioner reads the variable, and lets it beat the flag.
         let is_provisioner = given.is_sidecar && roles == [Role::Provisioner];
-        let from_env = roles::variable("KUBECONFIG").filter(|_| is_provisioner).map(PathBuf::from);
+        let from_env = given.variable("KUBECONFIG").filter(|_| is_provisioner).map(PathBuf::from);
         Ok(Self {
             socket: given.for_process::<SocketPath>("csi-address")?.0,
             connection: Connection {
@@ -146,7 +146,7 @@ fn election(given: &Given, role: Role) -> Result<Option<Election>, Usage> {
 pub(super) fn lease_namespace(given: &Given, part: Part) -> Result<String, Usage> {
     let sources = [
         given.get(part, "leader-election-namespace")?,
-        std::env::var("POD_NAMESPACE").ok(),
+        given.variable("POD_NAMESPACE"),
         std::fs::read_to_string(SERVICE_ACCOUNT_NAMESPACE).ok(),
     ];
     let mut names = sources.iter().flatten().map(|name| name.trim());

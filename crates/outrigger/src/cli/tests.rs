@@ -11,7 +11,7 @@ fn parse_line(line: &str) -> Result<Invocation, Usage> {
 fn settings(line: &str) -> Settings {
     match parse_line(line) {
         Ok(Invocation::Run(settings)) => *settings,
-        Ok(Invocation::Print(text)) => panic!("{line} printed {text}"),
+        Ok(_) => panic!("{line} runs nothing"),
         Err(error) => panic!("{line}: {error}"),
     }
 }
