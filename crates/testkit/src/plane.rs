@@ -1,18 +1,19 @@
 //! A real etcd and kube-apiserver, with RBAC on.
 
 use std::{
+    collections::BTreeMap,
     net::TcpListener,
     path::PathBuf,
     sync::{Arc, Mutex},
 };
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{CertifiedKey, KeyPair};
 use serde_json::{Value, json};
 use tokio::sync::OnceCell;
 
-use crate::{Api, Process, Scratch, assets, eventually, lock};
+use crate::{Api, Process, Scratch, assets, eventually, lock, sidecar::http};
 
 /// Whether kube-controller-manager binds, protects and hands over claims and volumes.
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +24,9 @@ pub enum Controllers {
 }
 
 pub struct ControlPlane {
-    processes: Mutex<Vec<Process>>,
+    /// By program, with its arguments.
+    processes: Mutex<BTreeMap<&'static str, (Process, Vec<String>)>>,
+    etcd_port: u16,
     pub port: u16,
     /// Self-signed, and also used by the proxy.
     pub certificate: CertifiedKey<KeyPair>,
@@ -45,13 +48,14 @@ impl ControlPlane {
         let scratch = Scratch::new()?;
         let certificate = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()])?;
         let (kubeconfig, port) = (scratch.join("admin.kubeconfig"), free_port()?);
-        let plane = Self { processes: Mutex::default(), port, certificate, kubeconfig, scratch };
+        let (processes, etcd_port) = (Mutex::default(), free_port()?);
+        let plane = Self { processes, etcd_port, port, certificate, kubeconfig, scratch };
         // Other users of this machine can reach the port, so the token must not be guessable.
         let token = BASE64_STANDARD.encode(KeyPair::generate()?.public_key_raw());
         std::fs::write(&plane.kubeconfig, plane.kubeconfig_for(port, json!({"token": token})))?;
 
         let [clients, peers] =
-            [free_port()?, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
+            [etcd_port, free_port()?].map(|port| format!("http://127.0.0.1:{port}"));
         let path = |name| plane.scratch.join(name).display().to_string();
         plane.spawn(
             "etcd",
@@ -104,16 +108,38 @@ impl ControlPlane {
             ],
         )?;
 
-        let api = plane.api().await?;
-        let ready = async || match plane.failure()? {
-            Some(failure) => Ok(Err(failure)),
-            None => api.text("/readyz").await.map(Ok),
-        };
-        eventually("kube-apiserver to be ready", ready).await??;
+        plane.ready().await?;
         if controllers == Controllers::Running {
             plane.start_controller_manager()?;
         }
         Ok(Arc::new(plane))
+    }
+
+    async fn ready(&self) -> Result<()> {
+        let api = self.api().await?;
+        let ready = async || match self.failure()? {
+            Some(failure) => Ok(Err(failure)),
+            None => api.text("/readyz").await.map(Ok),
+        };
+        eventually("kube-apiserver to be ready", ready).await?.map(drop)
+    }
+
+    /// Kills `etcd` or `kube-apiserver`, starts it again, and waits until requests are served.
+    pub async fn restart(&self, program: &'static str) -> Result<()> {
+        let (process, args) = lock(&self.processes).remove(program).context("no such server")?;
+        drop(process);
+        self.spawn(program, &args)?;
+        self.ready().await
+    }
+
+    /// Makes etcd forget all but the current version of every object.
+    pub async fn compact(&self) -> Result<()> {
+        let revision = self.api().await?.version("/api/v1/namespaces").await?;
+        let (address, body) =
+            (format!("127.0.0.1:{}", self.etcd_port), json!({"revision": revision}));
+        let (code, text) = http(&address, "POST /v3/kv/compaction", &body.to_string()).await?;
+        ensure!(code == 200 || text.contains("has been compacted"), "etcd answers {code}: {text}");
+        Ok(())
     }
 
     fn start_controller_manager(&self) -> Result<()> {
@@ -148,15 +174,15 @@ impl ControlPlane {
         format!("{config:#}")
     }
 
-    fn spawn(&self, program: &str, args: &[String]) -> Result<()> {
+    fn spawn(&self, program: &'static str, args: &[String]) -> Result<()> {
         let log = self.scratch.join(&format!("{program}.log"));
         let process = Process::spawn(&assets::locate(program)?, args, log)?;
-        lock(&self.processes).push(process);
+        lock(&self.processes).insert(program, (process, args.to_vec()));
         Ok(())
     }
 
     fn failure(&self) -> Result<Option<anyhow::Error>> {
-        for process in lock(&self.processes).iter_mut() {
+        for (process, _) in lock(&self.processes).values_mut() {
             if let Some(status) = process.exit_status()? {
                 return Ok(Some(anyhow!("a server ended with {status}:\n{}", process.log())));
             }

@@ -2,7 +2,7 @@
 
 use std::{
     sync::{Arc, Mutex},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, bail};
@@ -43,6 +43,8 @@ pub struct Seen {
     pub body: Value,
     pub is_http2: bool,
     pub at: Instant,
+    /// The server's answer or the proxy's refusal, even if the sender never got it.
+    pub status: Option<u16>,
 }
 
 #[derive(Clone, Debug)]
@@ -54,6 +56,7 @@ pub enum Fault {
     LoseReply,
     /// The request is never forwarded or answered.
     Hang,
+    Delay(Duration),
 }
 
 #[derive(Clone, Default)]
@@ -218,10 +221,17 @@ impl State {
             body: serde_json::from_slice(&body).unwrap_or_default(),
             is_http2: head.version == http::Version::HTTP_2,
             at: Instant::now(),
+            status: None,
         };
-        lock(&self.seen).push(seen.clone());
+        let index = {
+            let mut all = lock(&self.seen);
+            all.push(seen.clone());
+            all.len() - 1
+        };
+        let note_status = |code| lock(&self.seen)[index].status = Some(code);
         let fault = lock(&self.rules).iter_mut().find_map(|rule| rule(&seen));
         let refusal = |code: u16| {
+            note_status(code);
             let body = json!({"kind": "Status", "code": code, "message": "refused by the proxy"});
             (Response::builder().status(code), whole(body.to_string().into()))
         };
@@ -232,12 +242,14 @@ impl State {
                 let (response, body) = refusal(429);
                 return Ok(response.header("retry-after", seconds).body(body)?);
             }
+            Some(Fault::Delay(delay)) => tokio::time::sleep(delay).await,
             Some(Fault::LoseReply) | None => {}
         }
         head.uri = format!("https://127.0.0.1:{}{}", self.upstream_port, seen.uri).parse()?;
         let (mut head, body) =
             self.upstream.request(Request::from_parts(head, body.into())).await?.into_parts();
-        if fault.is_some() {
+        note_status(head.status.as_u16());
+        if matches!(fault, Some(Fault::LoseReply)) {
             bail!("the reply is lost");
         }
         head.headers.remove("content-length");

@@ -72,8 +72,13 @@ impl Sidecar {
 
 /// The status code and the body.
 pub async fn http_get(address: &str, path: &str) -> Result<(u16, String)> {
+    http(address, &format!("GET {path}"), "").await
+}
+
+pub(crate) async fn http(address: &str, line: &str, body: &str) -> Result<(u16, String)> {
+    let request = format!("{line} HTTP/1.0\r\nContent-Length: {}\r\n\r\n{body}", body.len());
     let mut stream = TcpStream::connect(address).await?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+    stream.write_all(request.as_bytes()).await?;
     let mut response = String::new();
     stream.read_to_string(&mut response).await?;
     let (head, body) = response.split_once("\r\n\r\n").context("no response")?;

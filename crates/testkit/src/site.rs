@@ -96,12 +96,15 @@ impl Site {
 
     /// Starts a sidecar for this site's driver, which reaches the API server through `port`.
     pub fn launch(&self, program: &Path, args: &[&str], port: u16) -> Result<Sidecar> {
-        let kubeconfig = self.plane.kubeconfig_for(port, json!({"token": self.token}));
-        let kubeconfig = self
-            .scratch
-            .write(&format!("kubeconfig-{}", SERIAL.fetch_add(1, Relaxed)), kubeconfig)?;
-        let flags = [format!("--kubeconfig={kubeconfig}"), self.driver.flag()];
+        let flags = [self.kubeconfig_flag(port)?, self.driver.flag()];
         self.spawn(program, &[args, &flags.each_ref().map(String::as_str)].concat())
+    }
+
+    /// The flag that gives a sidecar the site's account, by way of `port`.
+    pub fn kubeconfig_flag(&self, port: u16) -> Result<String> {
+        let kubeconfig = self.plane.kubeconfig_for(port, json!({"token": self.token}));
+        let name = format!("kubeconfig-{}", SERIAL.fetch_add(1, Relaxed));
+        Ok(format!("--kubeconfig={}", self.scratch.write(&name, kubeconfig)?))
     }
 
     pub fn spawn(&self, program: &Path, args: &[&str]) -> Result<Sidecar> {

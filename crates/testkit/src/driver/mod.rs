@@ -10,7 +10,7 @@ mod volumes;
 use std::{
     collections::{BTreeMap, BTreeSet, VecDeque},
     fs::File,
-    path::PathBuf,
+    path::{Path, PathBuf},
     sync::{Arc, Mutex, MutexGuard},
     time::Duration,
 };
@@ -94,14 +94,15 @@ struct Ledger {
     attachments: attachments::Wiring,
 }
 
+#[derive(Clone)]
 struct Backend {
+    socket: PathBuf,
     folder: PathBuf,
-    ledger: Mutex<Ledger>,
+    ledger: Arc<Mutex<Ledger>>,
     held: watch::Sender<BTreeSet<Method>>,
 }
 
 pub struct Driver {
-    socket: PathBuf,
     backend: Arc<Backend>,
     server: Mutex<JoinSet<()>>,
 }
@@ -109,9 +110,17 @@ pub struct Driver {
 impl Driver {
     pub fn start(profile: Profile, socket: PathBuf, folder: PathBuf) -> Result<Self> {
         std::fs::create_dir(&folder)?;
-        let ledger = Mutex::new(Ledger { profile, ..Ledger::default() });
-        let backend = Arc::new(Backend { folder, ledger, held: watch::Sender::default() });
-        let driver = Self { socket, backend, server: Mutex::default() };
+        let ledger = Arc::new(Mutex::new(Ledger { profile, ..Ledger::default() }));
+        Self::serve(Backend { socket, folder, ledger, held: watch::Sender::default() })
+    }
+
+    /// The driver in another pod: the same volumes, record and script behind another socket.
+    pub fn replica(&self, socket: PathBuf) -> Result<Self> {
+        Self::serve(Backend { socket, ..Backend::clone(&self.backend) })
+    }
+
+    fn serve(backend: Backend) -> Result<Self> {
+        let driver = Self { backend: Arc::new(backend), server: Mutex::default() };
         driver.restart(|_| {})?;
         Ok(driver)
     }
@@ -119,14 +128,14 @@ impl Driver {
     /// Closes the socket and every connection, as a crash would.
     pub fn stop(&self) {
         lock(&self.server).abort_all();
-        _ = std::fs::remove_file(&self.socket);
+        _ = std::fs::remove_file(self.socket());
     }
 
     /// Comes back with the same volumes, and perhaps another profile.
     pub fn restart(&self, change: impl FnOnce(&mut Profile)) -> Result<()> {
         self.stop();
         self.configure(change);
-        let listener = UnixListener::bind(&self.socket)?;
+        let listener = UnixListener::bind(self.socket())?;
         let routes = TowerToHyperService::new(services::routes(&self.backend));
         lock(&self.server).spawn(async move {
             let mut connections = JoinSet::new();
@@ -148,7 +157,11 @@ impl Driver {
     }
 
     pub fn flag(&self) -> String {
-        format!("--csi-address={}", self.socket.display())
+        format!("--csi-address={}", self.socket().display())
+    }
+
+    pub fn socket(&self) -> &Path {
+        &self.backend.socket
     }
 
     pub fn file(&self, volume: &str) -> PathBuf {

@@ -1,6 +1,6 @@
 //! What every call goes through: the record, the lock, the hold and the test's script.
 
-use std::{sync::Arc, time::Instant};
+use std::{path::PathBuf, sync::Arc, time::Instant};
 
 use outrigger_core::csi::Parameters;
 use tonic::{Code, Status};
@@ -42,6 +42,7 @@ pub struct Received {
     pub parameters: Parameters,
     pub secrets: Parameters,
     pub capability: Option<wire::VolumeCapability>,
+    pub socket: PathBuf,
     pub at: Instant,
     /// When it was answered or given up.
     pub ended: Option<Instant>,
@@ -49,9 +50,9 @@ pub struct Received {
 
 impl Received {
     pub(super) fn new(method: Method, volume: String) -> Self {
-        let (name, bytes, parameters, secrets, capability, ended) = Default::default();
+        let (name, bytes, parameters, secrets, capability, socket, ended) = Default::default();
         let at = Instant::now();
-        Self { method, volume, name, bytes, parameters, secrets, capability, at, ended }
+        Self { method, volume, name, bytes, parameters, secrets, capability, socket, at, ended }
     }
 }
 
@@ -80,7 +81,7 @@ impl Backend {
         let (profile, method, volume) = (self.profile(), call.method, call.volume.clone());
         let index = {
             let mut ledger = self.ledger();
-            ledger.calls.push(call);
+            ledger.calls.push(Received { socket: self.socket.clone(), ..call });
             ledger.calls.len() - 1
         };
         let mut in_flight = InFlight { backend: self, index, locked: None };
