@@ -105,6 +105,8 @@ impl ControlPlane {
                 "--runtime-config=storage.k8s.io/v1beta1=true".into(),
                 // It would renew a Lease of its own, which the benchmark would count as writes.
                 "--feature-gates=APIServerIdentity=false".into(),
+                // Without it, the server drops an attachment's `errorCode`.
+                "--feature-gates=MutableCSINodeAllocatableCount=true".into(),
             ],
         )?;
 

@@ -34,6 +34,8 @@ pub struct Site {
 }
 
 impl Site {
+    pub const ATTACHMENTS: &str = "/apis/storage.k8s.io/v1/volumeattachments";
+
     /// The service account has the permissions of upstream's sidecars for `roles`.
     pub async fn new(
         plane: Arc<ControlPlane>,
@@ -179,6 +181,27 @@ impl Site {
         self.driver.add_volume(name, size.map_or(0, Quantity::bytes))?;
         self.api.create("/api/v1/persistentvolumes", volume).await?;
         self.set_status(name, claim["status"].clone()).await.map(drop)
+    }
+
+    /// Creates the CSINode `own(node)`, on which the driver has this ID.
+    pub async fn register(&self, node: &str, id: &str) -> Result<()> {
+        let drivers = json!([{"name": self.driver.name(), "nodeID": id}]);
+        let node = json!({"metadata": {"name": self.own(node)}, "spec": {"drivers": drivers}});
+        self.api.create(&format!("{STORAGE}/csinodes"), node).await.map(drop)
+    }
+
+    /// Creates the VolumeAttachment `own(name)`, of the volume `own(volume)` to `own(node)`.
+    pub async fn attach(&self, name: &str, volume: &str, node: &str, patch: Value) -> Result<()> {
+        let attachment = json!({"metadata": {"name": self.own(name)}, "spec": {
+            "attacher": self.driver.name(),
+            "nodeName": self.own(node),
+            "source": {"persistentVolumeName": self.own(volume)},
+        }});
+        self.api.create(Self::ATTACHMENTS, merge(attachment, patch)).await.map(drop)
+    }
+
+    pub fn attachment_path(&self, name: &str) -> String {
+        format!("{}/{}", Self::ATTACHMENTS, self.own(name))
     }
 
     pub async fn edit(&self, claim: &str, patch: Value) -> Result<Value> {

@@ -1,7 +1,9 @@
 //! VolumeAttachments.
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{
     Key, Kind, Meta, Ref, Scope, Source, volume,
@@ -9,8 +11,9 @@ use super::{
 };
 use crate::csi::Parameters;
 
-/// The annotation that records where a volume may be published.
-pub const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
+const NODE_ID: &str = "csi.alpha.kubernetes.io/node-id";
+/// A JSON list. Upstream overwrites the first ID instead, and so loses track of that machine.
+const LATER_NODE_IDS: &str = "outrigger/later-node-ids";
 
 #[derive(Debug)]
 pub struct Attachment {
@@ -26,8 +29,10 @@ pub struct Attachment {
 pub struct OurAttachment {
     /// A volume that a pod describes in place, or why the driver cannot be told of it.
     pub inline: Option<Box<Result<Source, String>>>,
-    /// The driver's ID of the node, as recorded before the volume was published.
-    pub node_id: Option<Box<str>>,
+    /// Each ID under which the node may have the volume, oldest first.
+    pub node_ids: Vec<String>,
+    /// Differs whenever its labels or annotations do.
+    pub fingerprint: u64,
     pub status: AttachmentStatus,
 }
 
@@ -49,6 +54,23 @@ pub struct VolumeError {
     pub time: Option<String>,
     pub message: String,
     pub error_code: Option<i32>,
+}
+
+impl OurAttachment {
+    pub fn records(&self, node_id: &str) -> bool {
+        self.node_ids.iter().any(|recorded| recorded == node_id)
+    }
+
+    /// The patch that adds an ID to the record, unless it is there.
+    pub fn node_id_patch(&self, node_id: &str) -> Option<Value> {
+        if self.records(node_id) {
+            return None;
+        }
+        let ids: Vec<_> = self.node_ids.iter().map(String::as_str).chain([node_id]).collect();
+        let (first, later) = ids.split_first()?;
+        let later = (!later.is_empty()).then(|| json!(later).to_string());
+        Some(json!({"metadata": {"annotations": {NODE_ID: first, LATER_NODE_IDS: later}}}))
+    }
 }
 
 impl AttachmentStatus {
@@ -88,10 +110,16 @@ impl Attachment {
         let Wire::<Spec, AttachmentStatus> { metadata, spec, status } = serde_json::from_str(json)?;
         let Origin { persistent_volume_name, inline_volume_spec } = spec.source;
         let ours = scope.is_ours(&spec.attacher).then(|| {
-            let node_id = metadata.annotation(NODE_ID).filter(|id| !id.is_empty());
+            let first = metadata.annotation(NODE_ID).map(str::to_owned);
+            let later = metadata.annotation(LATER_NODE_IDS).map(serde_json::from_str);
+            let later: Vec<String> = later.and_then(Result::ok).unwrap_or_default();
+            let mut hasher = DefaultHasher::new();
+            (metadata.labels(), metadata.annotations()).hash(&mut hasher);
             Box::new(OurAttachment {
                 inline: inline_volume_spec.map(|spec| Box::new(spec.source(&metadata, None))),
-                node_id: node_id.map(Box::from),
+                // To a driver, an empty ID means every node.
+                node_ids: first.into_iter().chain(later).filter(|id| !id.is_empty()).collect(),
+                fingerprint: hasher.finish(),
                 status,
             })
         });

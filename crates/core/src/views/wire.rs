@@ -90,7 +90,7 @@ impl Reference<'_> {
 }
 
 /// A small map of strings, which takes far less room than a tree.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Hash)]
 pub struct Pairs(Box<[(Box<str>, Box<str>)]>);
 
 impl Pairs {
