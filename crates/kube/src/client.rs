@@ -1,6 +1,6 @@
 //! Turns the engine's requests into HTTP.
 
-use std::{collections::BTreeMap, fmt::Write, sync::Mutex};
+use std::{collections::BTreeMap, fmt::Write, path::Path, sync::Mutex};
 
 use http::{Method, header::CONTENT_TYPE};
 use outrigger_core::{
@@ -11,10 +11,10 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_e
 
 use serde_json::Value;
 
-use crate::{ConfigError, Connection, Transport, transport::lock};
+use crate::{ConfigError, Connection, Transport, config, transport::lock};
 
 pub struct Client {
-    main: Transport,
+    pub(crate) main: Transport,
     /// Renewals have a connection to themselves, so that they never queue behind work.
     leases: Transport,
     /// For each kind, which of its API versions was found to be served.
@@ -23,7 +23,21 @@ pub struct Client {
 
 impl Client {
     pub async fn new(connection: &Connection) -> Result<Self, ConfigError> {
-        let (main, leases) = (Transport::new(connection).await?, Transport::new(connection).await?);
+        Self::with(connection.load().await?)
+    }
+
+    /// Finds the cluster as kubectl does. Also gives the context's namespace.
+    pub async fn like_kubectl(
+        kubeconfig: Option<&Path>,
+        context: Option<String>,
+    ) -> Result<(Self, String), ConfigError> {
+        let config = config::like_kubectl(kubeconfig, context).await?;
+        let namespace = config.default_namespace.clone();
+        Ok((Self::with(config)?, namespace))
+    }
+
+    fn with(config: kube::Config) -> Result<Self, ConfigError> {
+        let (main, leases) = (Transport::with(config.clone())?, Transport::with(config)?);
         Ok(Self { main, leases, versions: Mutex::default() })
     }
 

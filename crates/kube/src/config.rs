@@ -1,6 +1,9 @@
 //! Where the API server is, and who we are to it.
 
-use std::{error::Error, path::PathBuf};
+use std::{
+    error::Error,
+    path::{Path, PathBuf},
+};
 
 use kube::{
     Config,
@@ -51,7 +54,24 @@ async fn from_file(path: &PathBuf) -> Result<Config, KubeconfigError> {
         .await
 }
 
-fn explain(path: &std::path::Path, error: &KubeconfigError) -> ConfigError {
+/// The file that is named, else those in `KUBECONFIG`, else the home folder's, else the pod's.
+pub(crate) async fn like_kubectl(
+    path: Option<&Path>,
+    context: Option<String>,
+) -> Result<Config, ConfigError> {
+    let usual = std::env::var_os("KUBECONFIG").unwrap_or("~/.kube/config".into());
+    let failed = |error| explain(path.unwrap_or(Path::new(&usual)), &error);
+    let file = match path.map_or_else(Kubeconfig::read, Kubeconfig::read_from) {
+        Err(error) if path.is_none() && context.is_none() => {
+            return Config::incluster().map_err(|_| failed(error));
+        }
+        file => file.map_err(failed)?,
+    };
+    let options = KubeConfigOptions { context, ..KubeConfigOptions::default() };
+    Config::from_custom_kubeconfig(file, &options).await.map_err(failed)
+}
+
+fn explain(path: &Path, error: &KubeconfigError) -> ConfigError {
     use KubeconfigError::*;
     let (cause, fix) = match error {
         ReadConfig(error, _) => (error.to_string(), "point --kubeconfig at a readable file"),

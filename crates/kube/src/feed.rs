@@ -195,6 +195,6 @@ impl Follower<'_> {
     }
 }
 
-fn malformed(error: serde_json::Error) -> ApiError {
+pub(crate) fn malformed(error: serde_json::Error) -> ApiError {
     ApiError::Failing(format!("the response is malformed: {error}"))
 }

@@ -7,6 +7,7 @@ mod client;
 mod config;
 mod feed;
 mod status;
+mod survey;
 mod transport;
 
 pub use client::Client;

@@ -49,8 +49,11 @@ pub struct Transport {
 
 impl Transport {
     pub async fn new(connection: &Connection) -> Result<Self, ConfigError> {
-        Self::build(connection.load().await?)
-            .map_err(|error| ConfigError::Credentials(causes(&*error)))
+        Self::with(connection.load().await?)
+    }
+
+    pub(crate) fn with(config: Config) -> Result<Self, ConfigError> {
+        Self::build(config).map_err(|error| ConfigError::Credentials(causes(&*error)))
     }
 
     fn build(mut config: Config) -> Result<Self, BoxError> {

@@ -74,7 +74,7 @@ pub async fn serve(endpoint: Endpoint, sources: Arc<Sources>) {
     }
 }
 
-async fn bind(Endpoint { address, .. }: &Endpoint) -> io::Result<TcpListener> {
+pub async fn bind(Endpoint { address, .. }: &Endpoint) -> io::Result<TcpListener> {
     if address.host.is_empty() {
         return match TcpListener::bind((Ipv6Addr::UNSPECIFIED, address.port)).await {
             // The node has no IPv6.

@@ -7,7 +7,7 @@ use std::{
 };
 
 use serde::{Deserialize, Serialize};
-use strum::{Display, FromRepr, IntoStaticStr};
+use strum::{Display, EnumIter, FromRepr, IntoStaticStr};
 
 mod operations;
 
@@ -28,7 +28,7 @@ impl Driver {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, EnumIter)]
 pub enum Capability {
     ControllerService,
     Expand,

@@ -43,6 +43,15 @@ impl Assignment {
         let tunings = other.into_iter().chain([first]).collect();
         Self { work: Work::new(first.0, tunings, mind), election }
     }
+
+    pub fn role(&self) -> Role {
+        self.work.role
+    }
+
+    /// What it would watch for this driver, or why it would not run.
+    pub fn needs(&self, driver: &Driver) -> Result<Needs, &'static str> {
+        self.work.mind.needs(driver)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,6 +106,10 @@ impl Duty {
 
     pub fn role(&self) -> Role {
         self.work.role
+    }
+
+    pub fn work(&self) -> &Work {
+        &self.work
     }
 
     pub fn roles(&self) -> impl Iterator<Item = Role> {

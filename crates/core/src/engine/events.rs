@@ -62,6 +62,10 @@ impl Event {
         Self { role, object, uid, tone, reason, message }
     }
 
+    pub(super) fn message(&self) -> &str {
+        &self.message
+    }
+
     fn log(&self) {
         let Self { reason, message, object: Ref { kind, key: object }, .. } = self;
         let kind = kind.resource().kind;

@@ -30,7 +30,7 @@ pub use events::{Event, Tone};
 use outbox::Outbox;
 pub use outbox::{Id, Output};
 pub use plan::{Needs, Plan, Planner, Reason, Step, Wait};
-pub use report::{Measure, Meter, Pause, QueueReport, Report, RoleReport, Sample};
+pub use report::{Measure, Meter, Pause, QueueReport, Report, RoleReport, Sample, Unsettled};
 use tracing::info;
 use troubles::Troubles;
 pub use troubles::{RECHECK, Trouble};
@@ -39,8 +39,9 @@ pub use work::Tuning;
 use crate::{
     api::{ApiError, Feed, FeedEvent, Request, Response, Verb},
     csi::{CallResult, Driver},
+    roles::Role,
     time::{Instant, Now},
-    views::{Meta, Object, Scope},
+    views::{Meta, Object, Ref, Scope},
 };
 
 /// Plans in one `advance`, so that a long queue cannot hold up a renewal or age the clock reading.
@@ -189,6 +190,15 @@ impl Engine {
     /// Whether [`Input::Stop`] has run its course.
     pub fn is_finished(&self) -> bool {
         self.duties.iter().all(|duty| duty.is_finished(self.shared.now.instant))
+    }
+
+    pub fn unsettled(&self) -> impl Iterator<Item = Unsettled<'_>> {
+        self.duties.iter().flat_map(|duty| duty.work().unsettled())
+    }
+
+    /// Whose plan asked for a request or a call that is in flight.
+    pub fn origin(&self, id: Id) -> Option<(Role, &Ref)> {
+        self.duties.iter().find_map(|duty| Some((duty.role(), duty.work().subject_of(id)?)))
     }
 
     pub fn report(&self, now: Instant) -> Report {

@@ -5,7 +5,11 @@ use std::{collections::BTreeMap, time::Duration};
 use strum::{EnumIter, IntoStaticStr};
 
 use super::{Reason, Trouble};
-use crate::{roles::Role, views::Kind};
+use crate::{
+    csi::Call,
+    roles::Role,
+    views::{Kind, Ref},
+};
 
 /// Takes measurements as they happen.
 pub trait Meter: Send {
@@ -72,6 +76,18 @@ pub struct QueueReport {
     /// The sum and the greatest of the times for which subjects have been under way.
     pub unfinished: Duration,
     pub longest: Duration,
+}
+
+/// A subject whose plan has not reached its end.
+#[derive(Debug)]
+pub struct Unsettled<'a> {
+    pub role: Role,
+    pub subject: &'a Ref,
+    pub reason: Reason,
+    /// Its calls in flight.
+    pub calls: &'a [Call],
+    /// What its plan warned of when it came to wait.
+    pub warnings: Vec<&'a str>,
 }
 
 /// Why a role takes no work.

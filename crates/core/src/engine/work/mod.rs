@@ -12,7 +12,8 @@ use tracing::debug;
 
 use self::requests::{Need, SentRequest};
 use super::{
-    Context, Event, Id, Needs, Plan, Rate, Reason, RoleReport, Sample, Shared, Step, Wait,
+    Context, Event, Id, Needs, Plan, Rate, Reason, RoleReport, Sample, Shared, Step, Unsettled,
+    Wait,
     agenda::{Agenda, Gate, Priority, Ticket},
     budget::Budgets,
     context::{Progress, Trail},
@@ -458,6 +459,19 @@ impl Work {
         let event = self.recorder.next(self.is_quiet(), &self.budgets).map(|(_, at)| at);
         let sends = turns.chain(event).filter(|_| shared.has_room());
         sends.chain(self.agenda.next_timer()).chain(self.next_resync).min()
+    }
+
+    pub fn unsettled(&self) -> impl Iterator<Item = Unsettled<'_>> {
+        self.tasks.iter().filter_map(|(subject, task)| {
+            let (reason, _) = task.waiting?;
+            let warnings = task.warnings.iter().map(Event::message).collect();
+            Some(Unsettled { role: self.role, subject, reason, calls: &task.calls, warnings })
+        })
+    }
+
+    pub fn subject_of(&self, id: Id) -> Option<&Ref> {
+        let caller = self.calls.get(&id).map(|(subject, _)| subject);
+        caller.or(self.requests.get(&id).map(|sent| &sent.subject))
     }
 
     pub fn report(&self, report: &mut RoleReport, now: Instant) {

@@ -33,7 +33,7 @@ pub enum Need {
 }
 
 pub struct SentRequest {
-    subject: Ref,
+    pub subject: Ref,
     request: Request,
     need: Need,
     account: Account,

@@ -1,0 +1,109 @@
+//! Questions that are asked once, by a command that a person runs.
+
+use std::time::Duration;
+
+use http::{Request, header::CONTENT_TYPE};
+use outrigger_core::{
+    api::{ApiError, Permission},
+    views::Kind,
+};
+use serde_json::{Value, json};
+
+use crate::{
+    Client,
+    client::{collection, escape},
+    feed::malformed,
+};
+
+const TIMEOUT: Duration = Duration::from_secs(30);
+const THROTTLED_TRIES: usize = 5;
+
+impl Client {
+    /// Every object of a kind that a field selector picks, whole.
+    pub async fn list(
+        &self,
+        kind: Kind,
+        namespace: Option<&str>,
+        selector: &str,
+    ) -> Result<Vec<Value>, ApiError> {
+        let (mut objects, mut next) = (Vec::new(), String::new());
+        loop {
+            let version = self.version(kind);
+            let (collection, selector) = (collection(kind, version, namespace), escape(selector));
+            let path = format!(
+                "{collection}?limit=500&fieldSelector={selector}&continue={}",
+                escape(&next)
+            );
+            let mut page = match self.ask(&path, None).await {
+                Err(ApiError::NotServed) if self.give_up_version(kind, version) => continue,
+                page => page?,
+            };
+            objects.extend(
+                page.get_mut("items")
+                    .and_then(Value::as_array_mut)
+                    .map(std::mem::take)
+                    .unwrap_or_default(),
+            );
+            next = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
+            if next.is_empty() {
+                return Ok(objects);
+            }
+        }
+    }
+
+    /// Whether the server has the kind. This needs no permission.
+    pub async fn serves(&self, kind: Kind) -> Result<bool, ApiError> {
+        let resource = kind.resource();
+        for version in resource.versions {
+            let path = collection(kind, version, None);
+            let listed = match self.ask(path.rsplit_once('/').unwrap_or_default().0, None).await {
+                Err(ApiError::NotServed | ApiError::NotFound) => continue,
+                listed => listed?,
+            };
+            if listed["resources"]
+                .as_array()
+                .into_iter()
+                .flatten()
+                .any(|r| r["name"] == resource.plural)
+            {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Asks the server's authorizer. Nothing is stored.
+    pub async fn may(&self, permission: &Permission) -> Result<bool, ApiError> {
+        let resource = permission.kind.resource();
+        let review = json!({"spec": {"resourceAttributes": {
+            "verb": permission.verb.to_string(),
+            "group": resource.group,
+            "resource": resource.plural,
+            "subresource": permission.status.then_some("status"),
+            "namespace": permission.namespace,
+        }}});
+        let path = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews";
+        Ok(self.ask(path, Some(review)).await?["status"]["allowed"] == true)
+    }
+
+    pub async fn server_version(&self) -> Result<String, ApiError> {
+        Ok(self.ask("/version", None).await?["gitVersion"].as_str().unwrap_or_default().into())
+    }
+
+    async fn ask(&self, path: &str, body: Option<Value>) -> Result<Value, ApiError> {
+        let mut tries = 1..THROTTLED_TRIES;
+        loop {
+            let request = if body.is_some() { Request::post(path) } else { Request::get(path) };
+            let request = request
+                .header(CONTENT_TYPE, "application/json")
+                .body(body.as_ref().map(Value::to_string).unwrap_or_default().into())
+                .map_err(|error| ApiError::Refused(error.to_string()))?;
+            match self.main.fetch(request, TIMEOUT).await {
+                Err(ApiError::Throttled(delay)) if tries.next().is_some() => {
+                    tokio::time::sleep(delay).await
+                }
+                response => return serde_json::from_slice(&response?).map_err(malformed),
+            }
+        }
+    }
+}
