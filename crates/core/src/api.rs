@@ -20,7 +20,7 @@ pub enum Verb {
     Delete,
 }
 
-/// One request about one object.
+/// One request about one object, or a list of the target's namespace.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Request {
     pub verb: Verb,

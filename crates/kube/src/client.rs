@@ -48,11 +48,11 @@ impl Client {
         // A name comes from a user, and must not be able to address anything else.
         let is_segment =
             |text: &str| !matches!(text, "" | "." | "..") && !text.contains(['/', '%']);
-        if !is_segment(name) || !namespace.is_none_or(is_segment) {
+        if !(is_segment(name) || verb == Verb::List) || !namespace.is_none_or(is_segment) {
             return Err(ApiError::NotFound);
         }
         let mut path = collection(kind, version, namespace);
-        if verb != Verb::Create {
+        if !matches!(verb, Verb::Create | Verb::List) {
             _ = write!(path, "/{}{}", escape(name), if status { "/status" } else { "" });
         } else if let Some(Value::Object(object)) = &mut body {
             let resource = kind.resource();

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::{Value, json};
+use serde::Deserialize;
+use serde_json::{Value, json, value::RawValue};
 
 use super::{Event, Measure, Plan, Reason, Sample, Step, Tone, cache::Cache, subscriptions::Topic};
 use crate::{
@@ -24,6 +25,8 @@ pub(super) struct Progress {
     pub secrets: BTreeMap<Key, Result<Secrets, SecretError>>,
     /// What RBAC has refused, of the requests that the plan can do without.
     pub denied: Vec<Permission>,
+    /// The target of the last request, if that was a write and succeeded.
+    pub written: Option<Ref>,
     /// A write that the server accepted without changing anything.
     pub ignored: Option<Box<Request>>,
 }
@@ -158,6 +161,29 @@ impl<'a> Context<'a> {
     pub fn read_whole(&self, kind: Kind, key: &Key) -> Plan<Option<Value>> {
         let whole = self.shown(kind, key)?.map(serde_json::from_str);
         whole.transpose().map_err(|_| Reason::Invalid.into())
+    }
+
+    /// A namespace's objects as the server has them now, for a choice that is made only once.
+    pub fn list<V: View>(&self, namespace: &str) -> Plan<Vec<V>> {
+        #[derive(Deserialize)]
+        struct List<'a> {
+            #[serde(borrow)]
+            items: Vec<&'a RawValue>,
+        }
+        let target = Ref::new(V::KIND, &Key::new(namespace, ""));
+        let Some(Some(json)) = self.progress.shown.get(&target) else {
+            return Err(Step::Request(Box::new(Request::new(Verb::List, target, None))));
+        };
+        let views = serde_json::from_str(json).and_then(|List { items }| {
+            items.iter().map(|item| V::parse(item.get(), self.scope)).collect()
+        });
+        views.map_err(|_| Reason::Invalid.into())
+    }
+
+    /// Whether this plan follows a write of ours to the subject, as opposed to a conflict with
+    /// another writer's that looks the same.
+    pub fn has_just_written(&self) -> bool {
+        self.progress.written.as_ref() == Some(self.subject)
     }
 
     /// Reads a call's Secret ahead of the call, to know whether it can be made.

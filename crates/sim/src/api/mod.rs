@@ -77,6 +77,11 @@ impl ApiServer {
                 body["status"] = Value::Null;
                 return self.insert(target, body, author);
             }
+            (Verb::List, _) => {
+                let all = self.list(target.kind);
+                let near = all.filter(|(other, _)| other.key.namespace() == target.key.namespace());
+                return Ok(Rc::new(json!({"items": Vec::from_iter(near.map(|(_, item)| item))})));
+            }
             (_, Some(old)) => old,
             // A PUT creates a missing Lease, unless it names a UID.
             (Verb::Update, None) if target.kind == Kind::Lease => {

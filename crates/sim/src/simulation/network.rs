@@ -34,7 +34,7 @@ impl<S: Scenario> Simulation<S> {
                 self.world.note(format_args!("{sender} sends {id:?}: {verb} {target}"));
                 self.check_leadership(sender, Act::Request(&request))?;
             }
-            if verb != Verb::Get {
+            if !matches!(verb, Verb::Get | Verb::List) {
                 self.disturb(sender, format_args!("sends a {verb} of {target}"))?;
             }
         }

@@ -175,6 +175,12 @@ impl Task {
     ) -> Result<(), ApiError> {
         let SentRequest { request, known, .. } = sent;
         let target = &request.target;
+        self.progress.written = None;
+        if request.verb == Verb::List {
+            let json = String::from_utf8_lossy(&response?).into_owned();
+            self.progress.shown.insert(target.clone(), Some(json));
+            return Ok(());
+        }
         if target.kind == Kind::Secret {
             let secrets = match response {
                 Err(ApiError::NotFound) => Err(SecretError::Missing),
@@ -189,6 +195,7 @@ impl Task {
         self.progress.shown.insert(target.clone(), json);
         if request.verb != Verb::Get {
             self.conflicts = 0;
+            self.progress.written = Some(target.clone());
             if stored.is_some() && stored == *known {
                 self.progress.ignored = Some(Box::new(request.clone()));
             }
