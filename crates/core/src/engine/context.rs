@@ -32,11 +32,13 @@ pub(super) struct Progress {
 }
 
 /// On whose account a plan's requests are made.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 pub(super) struct Account {
     pub role: Role,
     /// The reason of the event that reports a failed request.
     pub failure: &'static str,
+    /// What that event is put on, if not the subject.
+    pub audience: Option<Ref>,
 }
 
 /// What a plan leaves behind beside its step.
@@ -52,7 +54,7 @@ pub(super) struct Trail {
 impl Trail {
     pub fn new(role: Role) -> Self {
         let (topics, events, warnings, samples, woken) = Default::default();
-        let account = Account { role, failure: role.failure_reason() };
+        let account = Account { role, failure: role.failure_reason(), audience: None };
         Self { topics, events, warnings, samples, woken, account }
     }
 }
@@ -83,7 +85,12 @@ impl<'a> Context<'a> {
     }
 
     pub fn get<V: View>(&mut self, key: &Key) -> Plan<Option<&'a V>> {
-        let feed = Feed::all(V::KIND);
+        self.get_in(Extent::All, key)
+    }
+
+    /// The same where only part of the kind is watched.
+    pub fn get_in<V: View>(&mut self, extent: Extent, key: &Key) -> Plan<Option<&'a V>> {
+        let feed = Feed { kind: V::KIND, extent };
         self.subscribe(Topic::Object(Ref::new(V::KIND, key)));
         let object = self.cache.get(V::KIND, key);
         // One object can be used before its list has ended.
@@ -262,7 +269,12 @@ impl<'a> Context<'a> {
 
     /// Counts the requests from here on against `role`, and reports one that fails as `failure`.
     pub fn act_as(&mut self, role: Role, failure: &'static str) {
-        self.trail.account = Account { role, failure };
+        (self.trail.account.role, self.trail.account.failure) = (role, failure);
+    }
+
+    /// Reports a request that fails on this object, for a chore that works on its behalf.
+    pub fn report_to(&mut self, audience: Ref) {
+        self.trail.account.audience = Some(audience);
     }
 
     /// Emits an event. The plan must remember not to do so again.
@@ -325,7 +337,7 @@ impl<'a> Context<'a> {
 
     fn readable<V: View>(&mut self, object: &'a Object) -> Plan<&'a V> {
         if let Object::Unreadable(object) = object {
-            let Account { role, failure } = self.trail.account;
+            let Account { role, failure, .. } = self.trail.account;
             let message = format!("This object cannot be read: {}", object.cause);
             self.warn(Event::new(role, V::KIND, &object.meta, Tone::Warning, failure, message));
         }

@@ -20,7 +20,7 @@ mod work;
 
 use std::{collections::BTreeSet, time::Duration};
 
-pub use budget::Rate;
+pub use budget::{Bucket, Rate};
 use cache::Cache;
 pub use context::Context;
 pub use duty::Assignment;

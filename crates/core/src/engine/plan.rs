@@ -130,7 +130,8 @@ pub enum Reason {
     Group,
     /// The volume is still attached to a node.
     Attached,
-    /// The request has yet to be written to the journal.
+    /// The request has yet to be written to the journal, or to leave it for the driver. The
+    /// subject keeps its worker, which bounds the journal.
     Journal,
     /// A volume may exist that no claim will have, and only an operator can tell.
     Parked,

@@ -377,7 +377,10 @@ impl Work {
         }
         task.warnings = trail.warnings;
         self.subscriptions.replace(subject, trail.topics);
+        let keeps_workers = wait.is_some_and(|wait| wait.reason == Reason::Journal);
+        let kept = if keeps_workers { std::mem::take(&mut task.progress.workers) } else { vec![] };
         self.end_turn(subject, task);
+        task.progress.workers.extend(kept);
         let was_active = task.started.is_some() || task.waiting.is_some();
         if task.calls.is_empty() {
             (task.steps, task.failures) = (0, 0);

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use tracing::warn;
+
 use super::{Task, Work};
 use crate::{
     api::{ApiError, Request, Response, Verb},
@@ -148,14 +150,17 @@ impl Work {
                 self.back_off(subject, task, self.tunings[&sent.account.role].backoff, shared);
             }
         }
-        if let Some(meta) = shared.cache.meta(subject) {
-            let Account { role, failure } = sent.account;
-            let message = format!("Cannot {} {}: {error}", sent.request.verb, sent.request.target);
-            let warning = Event::new(role, subject.kind, meta, Tone::Warning, failure, message);
+        let Account { role, failure, ref audience } = sent.account;
+        let audience = audience.as_ref().unwrap_or(subject);
+        let message = format!("Cannot {} {}: {error}", sent.request.verb, sent.request.target);
+        if let Some(meta) = shared.cache.meta(audience) {
+            let warning = Event::new(role, audience.kind, meta, Tone::Warning, failure, message);
             if !task.warnings.contains(&warning) {
                 task.warnings = vec![warning.clone()];
                 self.emit(warning, shared);
             }
+        } else if matches!(error, ApiError::Refused(_)) {
+            warn!(%role, "{message}");
         }
         false
     }
