@@ -1,6 +1,7 @@
 //! The decisions, one module for each planner.
 
 pub mod attacher;
+mod forms;
 pub mod provisioner;
 pub mod resizer;
 pub mod snapshot_controller;

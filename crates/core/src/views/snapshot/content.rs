@@ -77,6 +77,25 @@ impl ContentStatus {
     pub fn is_ready(&self) -> bool {
         self.ready == Some(true)
     }
+
+    /// Takes in news. Nothing that has been written is changed, and nothing that is ready stops being so.
+    pub fn advance(&mut self, found: &Self) {
+        self.handle = self.handle.take().or(found.handle.clone());
+        self.group = self.group.take().or(found.group.clone());
+        self.created = self.created.or(found.created);
+        self.bytes = self.bytes.or(found.bytes);
+        self.ready = Some(self.is_ready() || found.is_ready());
+        self.error = None;
+        for new in &found.members {
+            match self.members.iter_mut().find(|old| old.volume_handle == new.volume_handle) {
+                Some(old) => {
+                    old.ready_to_use |= new.ready_to_use;
+                    old.restore_size = old.restore_size.or(new.restore_size);
+                }
+                None => self.members.push(new.clone()),
+            }
+        }
+    }
 }
 
 impl SnapshotContent {

@@ -21,8 +21,13 @@ pub use selector::Selector;
 use serde::{Deserialize, Serialize};
 pub use target::Target;
 
-use super::Scope;
+use super::{Scope, View};
 use crate::time::Now;
+
+/// A view that has a group form.
+pub trait Formed: View + 'static {
+    type Group: View + Deref<Target = Self>;
+}
 
 macro_rules! forms {
     ($($single:ident $group:ident),*) => {$(
@@ -35,6 +40,10 @@ macro_rules! forms {
             fn deref(&self) -> &$single {
                 &self.0
             }
+        }
+
+        impl Formed for $single {
+            type Group = $group;
         }
 
         impl $single {
