@@ -41,6 +41,8 @@ pub struct Admission {
 pub trait Scenario {
     /// The kinds for which every permission may be withdrawn for a while.
     const REVOCABLE: &[Kind] = &[];
+    /// Whether a process may await two calls on one subject at the same time.
+    const OVERLAPS_CALLS: bool = true;
 
     /// Draws the settings and creates the first objects.
     fn new(world: &mut World) -> Self;

@@ -1,7 +1,13 @@
 //! Runs the simulator, and shows that it repeats itself and that it bites.
 
 use outrigger_core::views::Kind;
-use outrigger_sim::{Failure, SCENARIOS, api::ApiServer, run_with, scenarios::Resizing, trace};
+use outrigger_sim::{
+    Failure, SCENARIOS, Scenario,
+    api::ApiServer,
+    run_with,
+    scenarios::{Attaching, Resizing},
+    trace,
+};
 
 #[test]
 fn every_scenario_holds() -> Result<(), Failure> {
@@ -16,18 +22,18 @@ fn a_seed_decides_everything() {
     }
 }
 
-fn first_failure_without_guards_on(kinds: &[Kind]) -> Failure {
+fn first_failure_without_guards_on<S: Scenario>(kinds: &[Kind]) -> Failure {
     let api = || {
         let mut api = ApiServer::default();
         api.unguarded = kinds.to_vec();
         api
     };
-    (1..=300).find_map(|seed| run_with::<Resizing>(seed, api).err()).expect("some seed fails")
+    (1..=300).find_map(|seed| run_with::<S>(seed, api).err()).expect("some seed fails")
 }
 
 #[test]
 fn unguarded_claims_are_noticed() {
-    let failure = first_failure_without_guards_on(&[Kind::Claim, Kind::Volume]);
+    let failure = first_failure_without_guards_on::<Resizing>(&[Kind::Claim, Kind::Volume]);
     assert!(failure.violation.contains("PersistentVolume"), "{failure}");
     let report = failure.to_string();
     assert!(report.contains(&format!("seed {} failed", failure.seed)), "{report}");
@@ -36,6 +42,12 @@ fn unguarded_claims_are_noticed() {
 
 #[test]
 fn an_unguarded_lease_is_noticed() {
-    let failure = first_failure_without_guards_on(&[Kind::Lease]);
+    let failure = first_failure_without_guards_on::<Resizing>(&[Kind::Lease]);
     assert!(failure.violation.contains("Lease system/external-resizer-"), "{failure}");
+}
+
+#[test]
+fn unguarded_attachments_are_noticed() {
+    let failure = first_failure_without_guards_on::<Attaching>(&[Kind::Attachment]);
+    assert!(failure.violation.contains("VolumeAttachment"), "{failure}");
 }

@@ -1,10 +1,13 @@
 //! One module for each group of roles.
 
+mod attacher;
 mod resizer;
 
+pub use attacher::Attaching;
 pub use resizer::Resizing;
 
 use crate::{Runner, run};
 
 /// All that the tests and the command run, by name.
-pub const SCENARIOS: &[(&str, Runner)] = &[("resizer", run::<Resizing>)];
+pub const SCENARIOS: &[(&str, Runner)] =
+    &[("resizer", run::<Resizing>), ("attacher", run::<Attaching>)];

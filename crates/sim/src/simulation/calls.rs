@@ -8,7 +8,7 @@ use outrigger_core::{
 };
 
 use super::{Happening, Simulation};
-use crate::{Act, Admission, Check, Scenario, api::ProcessId};
+use crate::{Act, Admission, Check, Scenario, api::ProcessId, ensure};
 
 /// A call that the driver has taken.
 pub struct Operation {
@@ -36,6 +36,14 @@ impl<S: Scenario> Simulation<S> {
         self.replicas.get_mut(&caller).map(|replica| replica.calls.insert(id));
 
         let running = self.operations.entry(subject.clone()).or_default();
+        let is_awaited = |other: &Operation| {
+            let replica = self.replicas.get(&caller).filter(|_| other.caller == caller);
+            replica.is_some_and(|replica| replica.calls.contains(&other.id))
+        };
+        ensure!(
+            S::OVERLAPS_CALLS || !running.iter().any(is_awaited),
+            "{caller} has two calls in flight for {subject}"
+        );
         if aborts_overlap && !running.is_empty() {
             self.schedule_within(0..5, Happening::Refusal(caller, id));
             return Ok(());
