@@ -5,6 +5,7 @@ mod api;
 mod assets;
 pub mod crds;
 pub mod driver;
+mod launches;
 mod plane;
 mod process;
 pub mod proxy;
@@ -19,6 +20,7 @@ use std::{
 
 use anyhow::{Result, bail};
 pub use api::{Api, merge};
+pub use launches::Launch;
 pub use plane::{ControlPlane, Controllers, free_port};
 pub use process::{Outcome, Process, Scratch};
 pub use rustix::process::Signal;

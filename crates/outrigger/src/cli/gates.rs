@@ -32,7 +32,7 @@ fn gates_of(role: Role) -> &'static [(&'static str, Stage, bool)] {
 }
 
 /// Accepted with no effect. A Lease is always released when that is safe; the others come with the
-/// API server library that the sidecars link, and never did anything in them.
+/// libraries that the sidecars link or once linked, and changed nothing but their logs.
 const INERT: &str = "ReleaseLeaderElectionOnExit HonorPVReclaimPolicy \
     AllAlpha AllBeta APIResponseCompression \
     APIServerIdentity APIServerTracing APIServingWithRoutine AggregatedDiscoveryRemoveBetaType \
@@ -51,7 +51,13 @@ const INERT: &str = "ReleaseLeaderElectionOnExit HonorPVReclaimPolicy \
     StructuredAuthenticationConfigurationJWKSMetrics StructuredAuthorizationConfiguration \
     TokenRequestServiceAccountUIDValidation UnauthenticatedHTTP2DOSMitigation \
     UnknownVersionInteroperabilityProxy WatchCacheInitializationPostStartHook \
-    WatchFromStorageWithoutResourceVersion WatchList";
+    WatchFromStorageWithoutResourceVersion WatchList \
+    ContextualLogging LoggingAlphaOptions LoggingBetaOptions \
+    AdmissionWebhookMatchConditions AggregatedDiscoveryEndpoint APIListChunking \
+    APIPriorityAndFairness CustomResourceValidationExpressions EfficientWatchResumption \
+    InPlacePodVerticalScaling KMSv2 KMSv2KDF OpenAPIV3 RemainingItemCount RemoveSelfLink \
+    ServerSideApply ServerSideFieldValidation ValidatingAdmissionPolicy WatchBookmark \
+    ZeroLimitedNominalConcurrencyShares";
 
 impl Given<'_> {
     pub fn gate(&self, role: Role, name: &str) -> Result<bool, Usage> {

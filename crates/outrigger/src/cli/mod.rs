@@ -180,4 +180,6 @@ fn explain(error: &clap::Error, command: &str) -> Usage {
 }
 
 #[cfg(test)]
+mod launch_tests;
+#[cfg(test)]
 mod tests;

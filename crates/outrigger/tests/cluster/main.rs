@@ -4,6 +4,7 @@
 
 mod attacher;
 mod lab;
+mod launches;
 mod process;
 mod provisioner;
 mod resizer;
