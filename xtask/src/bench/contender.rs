@@ -48,6 +48,17 @@ pub struct Program {
     pub has_driver: bool,
 }
 
+impl Program {
+    pub const RESIZER: Self = Self { workers_flag: "--workers", ..Self::sidecar("csi-resizer") };
+    pub const SNAPSHOTTER: Self = Self::sidecar("csi-snapshotter");
+    pub const PROVISIONER: Self = Self::sidecar("csi-provisioner");
+    pub const ATTACHER: Self = Self::sidecar("csi-attacher");
+
+    const fn sidecar(name: &'static str) -> Self {
+        Self { name, workers_flag: "--worker-threads", has_driver: true }
+    }
+}
+
 /// The roles that a workload needs, and the programs that play them upstream.
 pub struct Lineup {
     pub roles: &'static [&'static str],

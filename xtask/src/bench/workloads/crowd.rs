@@ -1,7 +1,7 @@
 //! A large cluster with next to nothing to do: memory, the start, and the hand-over.
 
 use anyhow::Result;
-use outrigger_testkit::{Signal, Site};
+use outrigger_testkit::{Signal, Site, crds, driver::ControllerCapability::*};
 use serde_json::{Value, json};
 
 use super::{
@@ -10,7 +10,7 @@ use super::{
 };
 use crate::bench::{
     Bench,
-    contender::{Contender, Entrant::*},
+    contender::{Contender, Entrant::*, Lineup, Program},
     figures::{Figures, Metric::*},
     for_each,
     measure::mebibytes,
@@ -20,10 +20,20 @@ use crate::bench::{
 const CLAIMS: usize = 10_000;
 const OTHER_DRIVER: &str = "other.csi.test";
 
+const WHOLE_POD: Lineup = Lineup {
+    roles: &["resizer", "snapshotter", "provisioner", "attacher"],
+    programs: &[Program::RESIZER, Program::SNAPSHOTTER, Program::PROVISIONER, Program::ATTACHER],
+};
+
 const START: Table = Table {
     title: "Start to first resize in a large cluster",
     yardstick: Stock,
     targets: &[(Time, OneIn(2.0)), (Memory, OneIn(12.0))],
+};
+const WHOLE_POD_START: Table = Table {
+    title: "Start to first resize in a large cluster, with four roles",
+    yardstick: Stock,
+    targets: &[(Time, OneIn(2.0)), (Memory, OneIn(20.0))],
 };
 const HAND_OVER: Table = Table {
     title: "Hand-over on SIGTERM in a large cluster",
@@ -42,6 +52,14 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
     for contender in bench.turns(&RESIZER, &[Outrigger, Releasing, Stock]) {
         let figures = hand_over::measure(&site, &contender, Signal::TERM).await?;
         bench.record(&HAND_OVER, &contender, counted(figures));
+    }
+
+    crds::install(&site.api, &crds::SNAPSHOTS).await?;
+    site.grant(WHOLE_POD.roles, &[]).await?;
+    let more = [CreateDeleteSnapshot, CreateDeleteVolume, PublishUnpublishVolume];
+    site.driver.configure(|profile| profile.controller.get_or_insert_default().extend(more));
+    for contender in bench.turns(&WHOLE_POD, &[Outrigger, Tuned, Stock]) {
+        bench.record(&WHOLE_POD_START, &contender, counted(start(&site, &contender).await?));
     }
     Ok(())
 }

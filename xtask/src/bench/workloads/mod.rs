@@ -1,5 +1,6 @@
 //! One file for each kind of work.
 
+mod attach;
 mod crowd;
 mod hand_over;
 mod resize;
@@ -14,6 +15,7 @@ type Workload = fn(&mut Bench) -> LocalBoxFuture<Result<()>>;
 pub const ALL: &[(&str, Workload)] = &[
     ("resize", |bench| Box::pin(resize::size(bench))),
     ("size-and-class", |bench| Box::pin(resize::size_and_class(bench))),
+    ("attach", |bench| Box::pin(attach::run(bench))),
     ("sigterm", |bench| Box::pin(hand_over::sigterm(bench))),
     ("sigkill", |bench| Box::pin(hand_over::sigkill(bench))),
     ("crowd", |bench| Box::pin(crowd::run(bench))),

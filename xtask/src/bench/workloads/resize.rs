@@ -13,10 +13,7 @@ use crate::bench::{
     table::{Table, Target::*},
 };
 
-pub const RESIZER: Lineup = Lineup {
-    roles: &["resizer"],
-    programs: &[Program { name: "csi-resizer", workers_flag: "--workers", has_driver: true }],
-};
+pub const RESIZER: Lineup = Lineup { roles: &["resizer"], programs: &[Program::RESIZER] };
 
 const CLAIMS: usize = 1000;
 const NEW_SIZE: &str = "2Gi";

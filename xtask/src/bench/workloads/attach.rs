@@ -1,0 +1,69 @@
+//! A backlog of attachments, and then of their deletions.
+
+use anyhow::Result;
+use outrigger_testkit::{
+    Controllers, Site,
+    driver::{ControllerCapability::PublishUnpublishVolume, Profile},
+};
+use serde_json::{Value, json};
+
+use crate::bench::{
+    Bench,
+    contender::{Entrant::*, Lineup, Program},
+    figures::Metric::*,
+    for_each,
+    measure::Goal,
+    table::{Table, Target::*},
+};
+
+const ATTACHER: Lineup = Lineup { roles: &["attacher"], programs: &[Program::ATTACHER] };
+
+const VOLUMES: usize = 500;
+const NODES: usize = 20;
+
+const ATTACHES: Table = Table {
+    title: "Attaches",
+    yardstick: Tuned,
+    targets: &[(Rate, Times(1.0)), (Cpu, OneIn(3.0))],
+};
+const DETACHES: Table = Table { title: "Detaches", ..ATTACHES };
+
+pub async fn run(bench: &mut Bench) -> Result<()> {
+    for contender in bench.turns(&ATTACHER, &[Outrigger, Tuned, Stock]) {
+        let profile =
+            Profile { controller: Some(vec![PublishUnpublishVolume]), ..Profile::default() };
+        let site = ATTACHER.site(Controllers::Absent, profile).await?;
+        let count = bench.backlog(&contender, VOLUMES);
+        let goal = |is_done| Goal { collection: Site::ATTACHMENTS.into(), count, is_done };
+        let start = async || contender.start(&site);
+
+        for_each(NODES, async |index| site.register(&node(index), &node(index)).await).await?;
+        for_each(count, async |index| {
+            site.bound_claim(&name(index), json!({}), json!({})).await?;
+            site.attach(&name(index), &name(index), &node(index), json!({})).await
+        })
+        .await?;
+        bench.record(&ATTACHES, &contender, goal(&is_attached).backlog(&site.api, start).await?);
+
+        let dismiss = async |index| site.api.delete(&site.attachment_path(&name(index))).await;
+        for_each(count, async |index| dismiss(index).await.map(drop)).await?;
+        bench.record(&DETACHES, &contender, goal(&is_gone).backlog(&site.api, start).await?);
+    }
+    Ok(())
+}
+
+fn is_attached(_: &str, attachment: &Value) -> bool {
+    attachment["status"]["attached"] == true
+}
+
+fn is_gone(change: &str, _: &Value) -> bool {
+    change == "DELETED"
+}
+
+fn name(index: usize) -> String {
+    format!("disk-{index}")
+}
+
+fn node(index: usize) -> String {
+    format!("node-{}", index % NODES)
+}
