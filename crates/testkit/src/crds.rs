@@ -21,7 +21,7 @@ pub async fn install(api: &Api, kinds: &[Kind]) -> Result<()> {
     let read = |kind: Kind| {
         let resource = kind.resource();
         let file = Path::new(&folder).join(format!("{}_{}.yaml", resource.group, resource.plural));
-        Ok(serde_yaml::from_str(&std::fs::read_to_string(file)?)?)
+        Ok(serde_saphyr::from_str(&std::fs::read_to_string(file)?)?)
     };
     apply(api, kinds, "v1", read).await
 }

@@ -1,7 +1,7 @@
 //! Stands between a sidecar and the API server, records its requests, and injects faults.
 
 use std::{
-    sync::{Arc, Mutex},
+    sync::{Arc, Mutex, OnceLock},
     time::{Duration, Instant},
 };
 
@@ -75,6 +75,8 @@ struct State {
     upstream_port: u16,
     seen: Mutex<Vec<Seen>>,
     rules: Mutex<Vec<Rule>>,
+    /// The only namespace whose claims and snapshots are listed.
+    confinement: OnceLock<String>,
     weather: watch::Sender<Weather>,
 }
 
@@ -106,6 +108,7 @@ impl Proxy {
             upstream_port: plane.port,
             seen: Mutex::default(),
             rules: Mutex::default(),
+            confinement: OnceLock::new(),
             weather: watch::Sender::default(),
         });
         let mut server = ServerConfig::builder_with_provider(crypto())
@@ -154,6 +157,12 @@ impl Proxy {
             times = times.checked_sub(1).filter(|_| seen.action == action)?;
             Some(fault.clone())
         });
+    }
+
+    /// Hides other namespaces' claims and snapshots, so that snapshot controllers, which serve a
+    /// whole cluster, can share one.
+    pub fn confine(&self, namespace: &str) {
+        self.state.confinement.get_or_init(|| namespace.into());
     }
 
     /// Holds back the watch events of a resource.
@@ -245,7 +254,8 @@ impl State {
             Some(Fault::Delay(delay)) => tokio::time::sleep(delay).await,
             Some(Fault::LoseReply) | None => {}
         }
-        head.uri = format!("https://127.0.0.1:{}{}", self.upstream_port, seen.uri).parse()?;
+        head.uri = format!("https://127.0.0.1:{}{}", self.upstream_port, self.confined(&seen.uri))
+            .parse()?;
         let (mut head, body) =
             self.upstream.request(Request::from_parts(head, body.into())).await?.into_parts();
         note_status(head.status.as_u16());
@@ -258,6 +268,17 @@ impl State {
             None => whole(self.rewritten(body.collect().await?.to_bytes())),
         };
         Ok(Response::from_parts(head, body))
+    }
+
+    fn confined(&self, uri: &str) -> String {
+        let Some(namespace) = self.confinement.get() else { return uri.into() };
+        let resources = ["persistentvolumeclaims?", "volumesnapshots?", "volumegroupsnapshots?"];
+        match resources.iter().find_map(|resource| uri.find(resource)) {
+            Some(at) if !uri.contains("/namespaces/") => {
+                format!("{}namespaces/{namespace}/{}", &uri[..at], &uri[at..])
+            }
+            _ => uri.into(),
+        }
     }
 
     fn relay(self: Arc<Self>, resource: String, body: Incoming) -> Body {

@@ -1,7 +1,7 @@
 //! What every test starts from: a site of its own, and a proxy in front of the API server.
 
 pub use std::time::{Duration, Instant};
-use std::{ops::Deref, path::Path};
+use std::{ops::Deref, path::Path, sync::Arc};
 
 pub use anyhow::{Context, Result, ensure};
 use outrigger_testkit::{ControlPlane, Site};
@@ -38,7 +38,14 @@ impl Lab {
         controllers: Controllers,
         profile: Profile,
     ) -> Result<Self> {
-        let plane = ControlPlane::shared(controllers).await?;
+        Self::on(ControlPlane::shared(controllers).await?, roles, profile).await
+    }
+
+    pub async fn on(
+        plane: Arc<ControlPlane>,
+        roles: &'static [&'static str],
+        profile: Profile,
+    ) -> Result<Self> {
         let proxy = Proxy::start(&plane).await?;
         Ok(Self { site: Site::new(plane, profile, roles).await?, proxy, roles })
     }
