@@ -22,9 +22,12 @@ pub fn command() -> Command {
     command
 }
 
-/// With the whole workspace's features, so that it shares the dependencies that tests build.
-pub fn debug_outrigger() -> Result<PathBuf> {
-    build(&["--workspace", "--bin=outrigger"])
+pub fn given_or_debug_outrigger(given: Option<PathBuf>) -> Result<PathBuf> {
+    match given {
+        Some(path) => path.canonicalize().with_context(|| path.display().to_string()),
+        // With the whole workspace's features, so that it shares the dependencies that tests build.
+        None => build(&["--workspace", "--bin=outrigger"]),
+    }
 }
 
 /// Builds the one binary that `args` select, and gives its path.

@@ -1,8 +1,9 @@
-//! `cargo xtask`: the tests, the demo and the benchmark.
+//! `cargo xtask`: the tests, the demo, the benchmark and the soak.
 
 mod bench;
 mod cargo;
 mod demo;
+mod soak;
 
 use std::{ffi::OsString, os::unix::process::CommandExt};
 
@@ -25,6 +26,8 @@ enum Task {
     Demo(demo::Options),
     /// Measure outrigger, and upstream's sidecars beside it
     Bench(bench::Options),
+    /// Run three replicas under faults, and check that nothing is lost or leaked
+    Soak(soak::Options),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -33,6 +36,7 @@ async fn main() -> Result<()> {
         Task::Test { .. } => test(),
         Task::Demo(options) => demo::run(options).await,
         Task::Bench(options) => bench::run(options).await,
+        Task::Soak(options) => soak::run(options).await,
     }
 }
 

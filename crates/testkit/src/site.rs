@@ -109,6 +109,15 @@ impl Site {
         Ok(format!("--kubeconfig={}", self.scratch.write(&name, kubeconfig)?))
     }
 
+    /// Gives the process a host name of its own, which is upstream's identity in an election.
+    pub fn spawn_on(&self, host: &str, program: &Path, args: &[&str]) -> Result<Sidecar> {
+        let (script, program) = (r#"hostname "$0" && exec "$@""#, program.to_string_lossy());
+        self.spawn(
+            Path::new("unshare"),
+            &[&["-ru", "sh", "-c", script, host, &program], args].concat(),
+        )
+    }
+
     pub fn spawn(&self, program: &Path, args: &[&str]) -> Result<Sidecar> {
         let log = self.scratch.join(&format!("log-{}", SERIAL.fetch_add(1, Relaxed)));
         Ok(Sidecar { process: Process::spawn(program, args, log)?, is_quiet: false })

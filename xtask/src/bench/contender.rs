@@ -10,9 +10,6 @@ use anyhow::{Result, bail};
 use outrigger_testkit::{ControlPlane, Controllers, Sidecar, Site, driver::Profile};
 use serde_json::json;
 
-/// Upstream's identity is its host name, so each replica gets a UTS namespace.
-const ON_HOST: [&str; 4] = ["-ru", "sh", "-c", r#"hostname "$0" && exec "$@""#];
-
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entrant {
     Outrigger,
@@ -106,11 +103,7 @@ impl Contender {
         let spawn = |(program, args): (PathBuf, Vec<String>)| {
             let args: Vec<_> = args.iter().chain(&common).map(String::as_str).collect();
             match host.filter(|_| self.entrant.is_upstream()) {
-                Some(host) => {
-                    let program = program.to_string_lossy();
-                    let args = [&ON_HOST[..], &[host, &program], &args].concat();
-                    site.spawn(Path::new("unshare"), &args)
-                }
+                Some(host) => site.spawn_on(host, &program, &args),
                 None => site.spawn(&program, &args),
             }
         };

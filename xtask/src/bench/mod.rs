@@ -130,7 +130,7 @@ mod tests {
 
     #[tokio::test]
     async fn every_workload_runs_at_a_small_scale() -> Result<()> {
-        let outrigger = Some(cargo::debug_outrigger()?);
+        let outrigger = Some(cargo::given_or_debug_outrigger(None)?);
         run(Options { peers: None, only: Vec::new(), runs: 1, scale: 0.01, outrigger }).await
     }
 }

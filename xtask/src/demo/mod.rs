@@ -5,7 +5,7 @@ mod timeline;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use outrigger_testkit::{
     ControlPlane, Controllers, Site,
     driver::{Cloud, Profile},
@@ -27,10 +27,7 @@ pub struct Options {
 }
 
 pub async fn run(options: Options) -> Result<()> {
-    let binary = match options.outrigger {
-        Some(path) => path.canonicalize().with_context(|| path.display().to_string())?,
-        None => cargo::debug_outrigger()?,
-    };
+    let binary = cargo::given_or_debug_outrigger(options.outrigger)?;
     println!("Starting etcd, kube-apiserver, kube-controller-manager, a driver and outrigger");
     let plane = ControlPlane::start(Controllers::Running).await?;
     let profile =
