@@ -182,4 +182,6 @@ fn explain(error: &clap::Error, command: &str) -> Usage {
 #[cfg(test)]
 mod launch_tests;
 #[cfg(test)]
+mod properties;
+#[cfg(test)]
 mod tests;
