@@ -5,9 +5,10 @@ use std::time::Duration;
 use outrigger_core::{
     csi::{Call, CallError, CallResult, Code, Method, Secrets},
     engine::{Id, Input},
+    views::Ref,
 };
 
-use super::{Happening, Simulation};
+use super::{Happening, LEASE_DURATION, Simulation};
 use crate::{Act, Admission, Check, Scenario, api::ProcessId, ensure};
 
 /// A call that the driver has taken.
@@ -15,6 +16,7 @@ pub struct Operation {
     caller: ProcessId,
     id: Id,
     call: Call,
+    started: Duration,
 }
 
 impl<S: Scenario> Simulation<S> {
@@ -49,17 +51,32 @@ impl<S: Scenario> Simulation<S> {
             return Ok(());
         }
         let timeout = call.timeout;
-        running.push(Operation { caller, id, call });
+        running.push(Operation { caller, id, call, started: self.world.now });
         let limit = if self.world.strikes(self.weather.slow_call) { 30_000 } else { 1500 };
         self.schedule_within(1..limit, Happening::Landing(subject));
         self.schedule(timeout, Happening::CallDeadline(caller, id));
         Ok(())
     }
 
+    /// A successor must not start while the driver works on a call that expiry would have outlasted.
+    pub(super) fn check_release(&self, process: ProcessId, lease: &Ref) -> Check {
+        let recently = self.world.now.saturating_sub(LEASE_DURATION * 9 / 10);
+        let since = self.leases[lease].held_since.max(recently);
+        for Operation { caller, id, call, started } in self.operations.values().flatten() {
+            let is_ours = *caller == process
+                && self.lease_of(self.scenario.role_of(Act::Call(call))) == *lease;
+            ensure!(
+                !is_ours || *started < since || call.method().only_reads(),
+                "{process} releases {lease} while the driver works on {id:?}"
+            );
+        }
+        Ok(())
+    }
+
     pub(super) fn land(&mut self, subject: &str) -> Check {
         use Code::*;
         let Some(running) = self.operations.get_mut(subject) else { return Ok(()) };
-        let Operation { caller, id, call } = running.remove(0);
+        let Operation { caller, id, call, .. } = running.remove(0);
         let error = self.world.strikes(self.weather.failed_call).then(|| {
             let code = match self.world.dice.chance(0.5) {
                 true => self.world.dice.pick([Internal, Unknown, PermissionDenied]),

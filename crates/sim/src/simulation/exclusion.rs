@@ -14,6 +14,7 @@ use crate::api::ProcessId;
 #[derive(Default)]
 pub struct Exclusion {
     holder: Option<ProcessId>,
+    pub held_since: Duration,
     /// The newest version that each process has been shown.
     shown: BTreeMap<ProcessId, u64>,
     /// The version that ousted a holder without warning, and when it did.
@@ -40,6 +41,9 @@ impl Exclusion {
     pub fn record(&mut self, writer: ProcessId, lease: &Value, is_blind: bool, now: Duration) {
         if let Some(holder) = self.holder.filter(|holder| is_blind && *holder != writer) {
             self.ousted.insert(holder, (version(lease), now));
+        }
+        if self.holder != Some(writer) {
+            self.held_since = now;
         }
         self.holder = (lease["spec"]["holderIdentity"] != "").then_some(writer);
     }

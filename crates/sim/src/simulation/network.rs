@@ -28,7 +28,11 @@ impl<S: Scenario> Simulation<S> {
         let (verb, target) = (request.verb, request.target.clone());
         let lease = self.leases.get(&target);
         let is_blind = lease.is_some_and(|lease| !lease.is_known_to(sender));
-        if lease.is_none() {
+        if lease.is_some() {
+            if request.body.as_ref().is_some_and(|body| body["spec"]["holderIdentity"] == "") {
+                self.check_release(sender, &target)?;
+            }
+        } else {
             // Events tell of what is past, such as the end of a term.
             if target.kind != Kind::Event {
                 self.world.note(format_args!("{sender} sends {id:?}: {verb} {target}"));
