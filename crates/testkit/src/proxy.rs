@@ -40,6 +40,7 @@ pub struct Seen {
     /// RBAC's verb and resource, such as `patch persistentvolumeclaims/status`.
     pub action: String,
     pub uri: String,
+    /// A body that is not JSON, such as client-go's protobuf, is given as text.
     pub body: Value,
     pub is_http2: bool,
     pub at: Instant,
@@ -227,7 +228,9 @@ impl State {
         let seen = Seen {
             action: action(&head),
             uri: head.uri.path_and_query().map(ToString::to_string).unwrap_or_default(),
-            body: serde_json::from_slice(&body).unwrap_or_default(),
+            body: serde_json::from_slice(&body).unwrap_or_else(|_| {
+                Some(String::from_utf8_lossy(&body)).filter(|text| !text.is_empty()).into()
+            }),
             is_http2: head.version == http::Version::HTTP_2,
             at: Instant::now(),
             status: None,

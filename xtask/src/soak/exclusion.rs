@@ -3,66 +3,89 @@
 use std::time::{Duration, Instant};
 
 use outrigger_core::roles::Role::{self, *};
-use outrigger_testkit::{Site, driver::Method, proxy::Seen};
+use outrigger_testkit::{
+    Site,
+    driver::{Method, Received},
+    proxy::Seen,
+};
 
-use super::{findings::Finding, pod::Pod};
+use super::{findings::Finding, pod::Pod, time_of_day};
 
 /// How late a request may arrive that had passed the leadership check when its sender lost the
 /// Lease or was paused.
 const IN_TRANSIT: Duration = Duration::from_secs(2);
-const ELECTED: [Role; 5] = [Resizer, Snapshotter, SnapshotController, Provisioner, Attacher];
+/// The provisioner comes last, because its Lease's name is a part of the others'.
+const ELECTED: [Role; 5] = [Resizer, Snapshotter, SnapshotController, Attacher, Provisioner];
 
 /// A write to an election's Lease that was not refused.
-struct Bid<'a> {
+struct Bid {
     role: Role,
-    pod: &'a str,
+    pod: &'static str,
     at: Instant,
     is_release: bool,
     /// Otherwise the server's answer is unknown.
     is_confirmed: bool,
 }
 
+/// A call or a write, which needs the Lease of one of these roles.
+struct Act {
+    at: Instant,
+    roles: &'static [Role],
+    what: String,
+}
+
 pub fn check(site: &Site, pods: &[Pod]) -> Vec<Finding> {
     let driver = site.driver.name();
-    let lease_of = |seen: &Seen| {
-        let name = seen.body["metadata"]["name"].as_str()?;
-        ELECTED.into_iter().find(|role| role.lease_name(&driver).is_ok_and(|lease| lease == name))
-    };
-    let mut bids = Vec::new();
-    for pod in pods {
-        for seen in pod.proxy.seen("").iter().filter(|seen| seen.action.ends_with(" leases")) {
-            let Some(role) = lease_of(seen).filter(|_| !matches!(seen.status, Some(400..500)))
-            else {
-                continue;
-            };
-            let is_release = seen.body["spec"]["holderIdentity"] == "";
-            let is_confirmed = matches!(seen.status, Some(200..300));
-            bids.push(Bid { role, pod: pod.name, at: seen.at, is_release, is_confirmed });
-        }
-    }
+    let mut bids: Vec<_> = pods.iter().flat_map(|pod| bids(pod, &driver)).collect();
     // Each write names the version before it, so those that landed did so in this order.
     bids.sort_by_key(|bid| bid.at);
+    let check = |pod: &Pod| {
+        let mut acts = acts(pod, &driver);
+        acts.retain(|Act { at, roles, .. }| {
+            let has_woken = pod.wakings.iter().any(|woke| (*woke..*woke + IN_TRANSIT).contains(at));
+            !has_woken && !roles.iter().any(|role| may_hold(&bids, *role, pod.name, *at))
+        });
+        let (count, Act { at, what, .. }) = (acts.len(), acts.iter().min_by_key(|act| act.at)?);
+        let at = time_of_day(*at);
+        Some(Finding::by(pod, format!("{count} acts without the Lease, the first at {at}: {what}")))
+    };
+    pods.iter().filter_map(check).collect()
+}
 
-    let (calls, mut findings) = (site.driver.all_calls(), Vec::new());
-    for pod in pods {
-        let calls = calls.iter().filter(|call| call.socket == pod.driver.socket());
-        let calls = calls.map(|call| {
-            (call.at, callers(call.method), format!("{:?} {}", call.method, call.volume))
-        });
-        let writes = pod.proxy.seen("").into_iter().filter(|seen| lease_of(seen).is_none());
-        let writes = writes.filter_map(|seen| {
-            Some((seen.at, writers(&seen.action)?, format!("{} {}", seen.action, seen.uri)))
-        });
-        for (at, roles, what) in calls.chain(writes) {
-            let has_just_woken =
-                pod.wakings.iter().any(|woke| (*woke..*woke + IN_TRANSIT).contains(&at));
-            if !has_just_woken && !roles.iter().any(|role| may_hold(&bids, *role, pod.name, at)) {
-                findings
-                    .push(Finding::by(pod, format!("{what} came without the Lease of {roles:?}")));
-            }
-        }
-    }
-    findings
+fn bids(pod: &Pod, driver: &str) -> impl Iterator<Item = Bid> {
+    let requests = pod.proxy.seen("").into_iter();
+    requests.filter(|seen| !matches!(seen.status, Some(400..500))).filter_map(|seen| {
+        Some(Bid {
+            role: election_of(&seen, driver)?,
+            pod: pod.name,
+            at: seen.at,
+            is_release: seen.body["spec"]["holderIdentity"] == "",
+            is_confirmed: matches!(seen.status, Some(200..300)),
+        })
+    })
+}
+
+fn acts(pod: &Pod, driver: &str) -> Vec<Act> {
+    let calls = pod.calls().into_iter().map(|Received { method, volume, at, .. }| Act {
+        at,
+        roles: callers(method),
+        what: format!("{method:?} {volume}"),
+    });
+    let writes = pod.proxy.seen("").into_iter().filter(|seen| election_of(seen, driver).is_none());
+    let writes = writes.filter_map(|Seen { action, uri, at, .. }| {
+        Some(Act { at, roles: writers(&action)?, what: format!("{action} {uri}") })
+    });
+    calls.chain(writes).collect()
+}
+
+/// The role whose Lease this request writes.
+fn election_of(seen: &Seen, driver: &str) -> Option<Role> {
+    let is_named = |name: String| match seen.body.as_str() {
+        Some(protobuf) => protobuf.contains(&name),
+        None => seen.body["metadata"]["name"] == name,
+    };
+    let is_lease = seen.action.ends_with(" leases");
+    ELECTED.into_iter().find(|role| is_lease && role.lease_name(driver).is_ok_and(is_named))
 }
 
 /// Whether the pod has bid for the Lease since it last was certainly another's, or free.

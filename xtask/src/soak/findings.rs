@@ -1,6 +1,10 @@
 //! What went wrong, and whose fault it is.
 
-use std::{collections::BTreeMap, fmt::Display, fs};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt::Display,
+    fs,
+};
 
 use anyhow::{Result, bail};
 use outrigger_testkit::{Site, driver::Method};
@@ -36,28 +40,23 @@ impl Finding {
 
 /// Prints what was done and found. Fails, and keeps the logs, if anything is outrigger's fault.
 pub fn conclude(site: &Site, pods: &[Pod], findings: Vec<Finding>, seed: u64) -> Result<()> {
-    let calls = site.driver.all_calls();
     let mut counts = BTreeMap::<Method, usize>::new();
-    calls.iter().for_each(|call| *counts.entry(call.method).or_default() += 1);
+    site.driver.all_calls().iter().for_each(|call| *counts.entry(call.method).or_default() += 1);
     println!("\nDriver calls: {counts:?}");
     for pod in pods {
-        let calls = calls.iter().filter(|call| call.socket == pod.driver.socket()).count();
-        println!("{}: {calls} calls, {} writes", pod.name, pod.proxy.writes().len());
+        println!("{}: {} calls, {} writes", pod.name, pod.calls().len(), pod.proxy.writes().len());
     }
 
-    let upstream = pods.iter().find(|pod| pod.is_upstream()).map(|pod| pod.driver.socket());
+    let upstream = pods.iter().filter(|pod| pod.is_upstream()).flat_map(Pod::calls);
+    // A create has only the name that the handle is made from.
+    let touched = upstream.flat_map(|call| {
+        [format!("vol-{}", call.volume), format!("snap-{}", call.name), call.volume]
+    });
+    let touched: BTreeSet<_> = touched.collect();
     let is_upstreams = |finding: &Finding| match &finding.blame {
         Blame::Outrigger => false,
         Blame::Upstream => true,
-        Blame::Handle(handle) => calls.iter().any(|call| {
-            // A create has the name that the handle is made from.
-            let names = [
-                call.volume.clone(),
-                format!("vol-{}", call.volume),
-                format!("snap-{}", call.name),
-            ];
-            Some(&*call.socket) == upstream && names.contains(handle)
-        }),
+        Blame::Handle(handle) => touched.contains(handle),
     };
     let (theirs, mut ours): (Vec<_>, Vec<_>) = findings.into_iter().partition(is_upstreams);
     let untried = EXERCISED.iter().filter(|method| !counts.contains_key(method));

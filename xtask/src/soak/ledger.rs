@@ -122,7 +122,7 @@ pub fn unmet(ledger: &Ledger, objects: &Objects, driver: &Driver) -> Vec<Finding
     };
     let findings = kept().filter(is_possible).filter_map(|object| {
         let error = check(object).err()?;
-        Some(Finding::about(&object.handle(), format!("{object} is not as asked: {error:#}")))
+        Some(Finding::general(format!("{object} is not as asked: {error:#}")))
     });
     findings.collect()
 }
@@ -159,10 +159,7 @@ pub fn left_over(_: &Ledger, objects: &Objects, driver: &Driver) -> Vec<Finding>
     };
     let stuck = objects.all().filter(|object| !is_retained(object)).map(|object| {
         let finalizers = &object.json["metadata"]["finalizers"];
-        Finding::about(
-            &object.handle(),
-            format!("{object} remains, with the finalizers {finalizers}"),
-        )
+        Finding::general(format!("{object} remains, with the finalizers {finalizers}"))
     });
     let known: BTreeSet<_> = objects.all().map(Object::handle).collect();
     let leaked = driver.volumes().into_iter().chain(driver.snapshots());

@@ -12,6 +12,7 @@ mod pod;
 mod users;
 
 use std::{
+    fmt::Display,
     path::PathBuf,
     time::{Duration, Instant},
 };
@@ -138,7 +139,11 @@ impl Soak<'_> {
     }
 }
 
-/// Prints a line with the time of day that the replicas' logs use.
-fn note(text: impl std::fmt::Display) {
-    println!("{} {text}", jiff::Timestamp::now().strftime("%T%.3f"));
+fn note(text: impl Display) {
+    println!("{} {text}", time_of_day(Instant::now()));
+}
+
+/// As the replicas' logs give it.
+fn time_of_day(at: Instant) -> impl Display {
+    (jiff::Timestamp::now() - at.elapsed()).strftime("%T%.3f")
 }

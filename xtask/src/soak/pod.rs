@@ -7,7 +7,11 @@ use std::{
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
-use outrigger_testkit::{Sidecar, Signal, Site, driver::Driver, proxy::Proxy};
+use outrigger_testkit::{
+    Sidecar, Signal, Site,
+    driver::{Driver, Received},
+    proxy::Proxy,
+};
 
 use super::{cluster::ROLES, findings::Finding, note};
 
@@ -140,6 +144,12 @@ impl<'a> Pod<'a> {
             self.log += &sidecar.log();
         }
         Ok(())
+    }
+
+    /// The calls that came to this pod's driver.
+    pub fn calls(&self) -> Vec<Received> {
+        let calls = self.driver.all_calls().into_iter();
+        calls.filter(|call| call.socket == self.driver.socket()).collect()
     }
 
     pub fn log(&self) -> String {
