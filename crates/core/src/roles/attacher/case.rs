@@ -35,6 +35,8 @@ pub struct Memory {
     pub unpublished: Vec<String>,
     /// Whether that is all of them.
     pub is_detached: bool,
+    /// Whether the unpublish is for an ID that the node no longer has.
+    pub is_for_old_node: bool,
     /// A failure that has yet to be recorded.
     failure: Option<VolumeError>,
     /// The call that `pace` is for, and the attachment's fingerprint at the time.
@@ -63,7 +65,13 @@ impl Memory {
             (_, Err(error)) => {
                 let code = error.code().filter(|_| options.error_codes && !self.is_deleting);
                 let error_code = code.map(|code| code as i32);
-                let message = error.to_string();
+                let message = match &call.operation {
+                    Operation::Unpublish { node, .. } if self.is_for_old_node => format!(
+                        "{error}; {node:?} is an earlier ID of the node, to be removed from this \
+                         attachment's annotations if that machine is gone"
+                    ),
+                    _ => error.to_string(),
+                };
                 self.failure = Some(VolumeError { time: None, message, error_code });
                 self.pace.back_off(options.tuning.backoff, now);
             }

@@ -46,10 +46,7 @@ fn unpublish(case: &Case, memory: &mut Memory, cx: &mut Context) -> Plan {
     else {
         return if memory.unpublished.is_empty() { case.await_node(cx) } else { Ok(()) };
     };
-    if let Some(current) = current.filter(|current| *current != node_id) {
-        let message = format!("The node is now {current:?}; detaching from {node_id:?} first");
-        cx.warn(case.event(Tone::Warning, "NodeReplaced", message));
-    }
+    memory.is_for_old_node = current.is_some_and(|current| current != node_id);
     let (source, volume) = case.volume(cx)?;
     let operation = Operation::Unpublish { volume: source.handle.clone(), node: node_id.into() };
     let call = case.call(operation, source, volume);

@@ -66,6 +66,22 @@ async fn trap_a_replaced_node_is_reported_and_later_detached_under_both_ids() ->
 }
 
 #[tokio::test]
+async fn an_old_id_that_the_driver_refuses_can_be_struck_off() -> Result<()> {
+    let rack = Rack::new().await?;
+    rack.driver.script(Method::Unpublish, [Code::NotFound.into(), Answer::Normal]);
+    let outrigger = rack.run(&[NEVER])?;
+    rack.gets("v").await?;
+    rack.replace_node("i-2").await?;
+    outrigger.logs(&["NodeReplaced"]).await?;
+    rack.dismiss("v").await?;
+    rack.fails("v", "detachError", r#""i-1" is an earlier ID of the node"#).await?;
+    rack.change("v", json!({"metadata": {"annotations": {NODE_ID: null}}})).await?;
+    rack.detached("v").await?;
+    assert_eq!(rack.asked(Method::Unpublish, "v"), ["i-1", "i-2"]);
+    Ok(())
+}
+
+#[tokio::test]
 async fn trap_every_id_that_was_published_to_is_remembered() -> Result<()> {
     let rack = Rack::new().await?;
     let failure = || Answer::from(Code::Internal);

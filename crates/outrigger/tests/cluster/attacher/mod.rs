@@ -98,16 +98,8 @@ impl Rack {
         self.api.delete(&self.attachment_path(name)).await.map(drop)
     }
 
-    async fn vanishes(&self, path: &str) -> Result<()> {
-        eventually(&format!("{path} to go"), async || {
-            ensure!(!self.api.exists(path).await?, "{:#}", self.api.get(path).await?);
-            Ok(())
-        })
-        .await
-    }
-
     async fn detached(&self, name: &str) -> Result<()> {
-        self.vanishes(&self.attachment_path(name)).await
+        self.api.until_gone(&self.attachment_path(name)).await
     }
 
     async fn force_out(&self, path: &str) -> Result<()> {
