@@ -65,7 +65,7 @@ fn name(kind: Kind) -> String {
 }
 
 fn is_namespaced(kind: Kind) -> bool {
-    matches!(kind, Kind::Snapshot | Kind::Group)
+    matches!(kind, Kind::Snapshot | Kind::Group | Kind::ReferenceGrant)
 }
 
 fn definition(kind: Kind, version: &str) -> Value {

@@ -6,6 +6,7 @@ mod assets;
 pub mod crds;
 pub mod driver;
 mod launches;
+mod orders;
 mod plane;
 mod process;
 pub mod proxy;

@@ -107,6 +107,7 @@ impl ControlPlane {
                 "--feature-gates=APIServerIdentity=false".into(),
                 // Without it, the server drops an attachment's `errorCode`.
                 "--feature-gates=MutableCSINodeAllocatableCount=true".into(),
+                "--feature-gates=CrossNamespaceVolumeDataSource=true".into(),
             ],
         )?;
 

@@ -10,7 +10,7 @@ use crate::{
     api::{Extent, Feed, Permission, Request, Verb},
     csi::{Call, Driver, Secrets},
     roles::Role,
-    time::Now,
+    time::{Now, Pace},
     views::{Key, Kind, Meta, Object, Ref, Scope, View, secret::SecretError},
 };
 
@@ -260,6 +260,11 @@ impl<'a> Context<'a> {
     pub fn reserve(&self, handle: &str) -> Plan {
         let is_held = self.progress.volume.as_deref() == Some(handle);
         if is_held { Ok(()) } else { Err(Step::Volume(handle.into())) }
+    }
+
+    /// Passes once a pause is over.
+    pub fn keep_pace(&self, pace: Pace, reason: Reason) -> Plan {
+        pace.pause(self.now.instant).map_or(Ok(()), |until| Err(Step::Wait(reason.until(until))))
     }
 
     /// Passes once none of the subject's calls is in flight.

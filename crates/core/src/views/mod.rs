@@ -10,6 +10,7 @@ mod lease;
 mod node;
 mod order;
 mod pod;
+mod release;
 pub mod secret;
 pub mod snapshot;
 mod storage_class;
@@ -28,10 +29,13 @@ pub use lease::{Lease, LeaseRecord};
 pub use node::{CsiNode, Node, Registration};
 pub use order::{Order, Origin};
 pub use pod::Pod;
+pub use release::{DELETION_SECRET, Release};
 use serde::de::IgnoredAny;
 use snapshot::{Group, GroupClass, GroupContent, Snapshot, SnapshotClass, SnapshotContent};
 pub use storage_class::{ReferenceGrant, StorageClass};
-pub use volume::{Mode, OurVolume, Phase, Source, Volume, VolumeRecord};
+pub use volume::{
+    MODIFY_SECRET, Mode, OurVolume, PROVISIONED_BY, Phase, Source, Volume, VolumeRecord,
+};
 pub use wire::Pairs;
 use wire::Wire;
 

@@ -10,8 +10,6 @@ use super::{
 #[derive(Debug)]
 pub struct Order {
     pub class: String,
-    /// Whether `spec.storageClassName` is set, and not only the old annotation.
-    pub has_class_field: bool,
     pub selected_node: Option<String>,
     pub modes: Vec<Mode>,
     pub is_block: bool,
@@ -59,6 +57,19 @@ impl DataSource {
 }
 
 impl Origin {
+    pub fn kind(&self) -> &str {
+        match self {
+            Self::Snapshot(_) => Kind::Snapshot.resource().kind,
+            Self::Claim(_) => Kind::Claim.resource().kind,
+            Self::Other { kind, .. } => kind,
+        }
+    }
+
+    /// A `VolumeSnapshot` of another group is taken for a mistake, and not left to a populator.
+    pub fn is_populated(&self) -> bool {
+        matches!(self, Self::Other { kind, .. } if kind != Kind::Snapshot.resource().kind)
+    }
+
     pub fn object(&self) -> Option<Ref> {
         match self {
             Self::Snapshot(key) => Some(Ref::new(Kind::Snapshot, key)),
@@ -101,7 +112,6 @@ impl Order {
         let node = Self::SELECTED_NODE.iter().find_map(|name| metadata.annotation(name));
         Ok(Some(Self {
             class: class.or(spec.storage_class_name.as_deref()).unwrap_or_default().into(),
-            has_class_field: spec.storage_class_name.is_some(),
             selected_node: node.filter(|node| !node.is_empty()).map(Into::into),
             modes: spec.access_modes,
             is_block: spec.volume_mode == "Block",

@@ -3,7 +3,7 @@
 use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
-    Kind, Meta, Ref, Scope,
+    Kind, Meta, Plugin, Ref, Scope,
     wire::{Metadata, Wire},
 };
 use crate::csi::Parameters;
@@ -11,7 +11,11 @@ use crate::csi::Parameters;
 #[derive(Debug)]
 pub struct StorageClass {
     pub meta: Meta,
-    pub provisioner: String,
+    pub is_ours: bool,
+    /// The in-tree plugin that it names in place of our driver. The rest is then translated.
+    pub plugin: Option<Plugin>,
+    /// Why it cannot be translated.
+    pub defect: Option<String>,
     pub parameters: Parameters,
     pub reclaim_policy: String,
     pub mount_options: Vec<String>,
@@ -35,7 +39,7 @@ struct Expression {
 }
 
 impl StorageClass {
-    pub(super) fn decode(json: &str, _: &Scope) -> serde_json::Result<Self> {
+    pub(super) fn decode(json: &str, scope: &Scope) -> serde_json::Result<Self> {
         #[derive(Deserialize)]
         #[serde(rename_all = "camelCase")]
         struct Class<'a> {
@@ -55,15 +59,19 @@ impl StorageClass {
         let term = |term: Term| {
             term.match_label_expressions.into_iter().map(|e| (e.key, e.values)).collect()
         };
-        Ok(Self {
+        let mut view = Self {
             meta: class.metadata.meta(),
-            provisioner: class.provisioner,
+            is_ours: scope.answers_to(&class.provisioner),
+            plugin: scope.plugin().filter(|plugin| plugin.name() == class.provisioner),
+            defect: None,
             parameters: class.parameters,
             reclaim_policy: class.reclaim_policy.unwrap_or("Delete".into()),
             mount_options: class.mount_options,
             binds_late: class.volume_binding_mode.as_deref() == Some("WaitForFirstConsumer"),
             allowed_topologies: class.allowed_topologies.into_iter().map(term).collect(),
-        })
+        };
+        view.defect = view.plugin.and_then(|plugin| plugin.translate_class(&mut view).err());
+        Ok(view)
     }
 }
 

@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{
-    Claim, Key, Meta, Pairs, Scope, Uid,
+    Claim, Key, Meta, Pairs, Release, Scope, Uid,
     in_tree::InTree,
     snapshot::Target,
     wire::{Diff, Metadata, Reference, Storage, Text, Wire},
@@ -17,7 +17,9 @@ use crate::{
 };
 
 const PRE_RESIZE_CAPACITY: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
-const MODIFY_SECRET: &str = "volume.kubernetes.io/controller-modify-secret";
+pub const PROVISIONED_BY: &str = "pv.kubernetes.io/provisioned-by";
+/// The start of two annotations.
+pub const MODIFY_SECRET: &str = "volume.kubernetes.io/controller-modify-secret";
 
 #[derive(Debug)]
 pub struct Volume {
@@ -43,6 +45,8 @@ pub struct OurVolume {
     /// How the driver knows the volume, or why that cannot be told.
     pub source: Result<Source, String>,
     pub record: VolumeRecord,
+    /// Only while it is `Released`.
+    pub release: Option<Box<Release>>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize)]
@@ -247,8 +251,10 @@ impl Volume {
         }
         let size = spec.capacity.quantity("spec.capacity");
         let is_handed_over = metadata.is_migrated_to(scope);
-        let provisioner = metadata.annotation("pv.kubernetes.io/provisioned-by");
+        let provisioner = metadata.annotation(PROVISIONED_BY);
+        let release = (status.phase == Phase::Released).then(|| Release::decode(json, &metadata));
         let ours = OurVolume {
+            release: release.transpose()?.map(Box::new),
             phase: status.phase,
             is_disposable: &*spec.persistent_volume_reclaim_policy == "Delete",
             is_ours_to_reclaim: is_handed_over

@@ -479,7 +479,14 @@ impl Work {
 
     pub fn report(&self, report: &mut RoleReport, now: Instant) {
         for (subject, task) in &self.tasks {
-            if let Some((reason, since)) = task.waiting.filter(|wait| wait.0 != Reason::Schedule) {
+            // A chore that waits for a worker does so for an object, which is counted itself.
+            let counts = |reason| {
+                !matches!(
+                    (subject.kind, reason),
+                    (_, Reason::Schedule) | (Kind::Chore, Reason::Worker)
+                )
+            };
+            if let Some((reason, since)) = task.waiting.filter(|wait| counts(wait.0)) {
                 let (count, longest) = report.waits.entry(reason).or_default();
                 (*count, *longest) = (*count + 1, now.since(since).max(*longest));
             }

@@ -1,5 +1,8 @@
 //! The seven in-tree volume plugins whose volumes a CSI driver has taken over.
 
+mod class;
+mod store;
+
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, de::IgnoredAny};
@@ -11,6 +14,10 @@ use super::{
     volume::Modes,
     wire::{Metadata, Wire},
 };
+
+const ZONE: &str = "topology.kubernetes.io/zone";
+const BETA_ZONE: &str = "failure-domain.beta.kubernetes.io/zone";
+const AZURE_FILE_GROUP: &str = "kubernetes.io/azure-file-resource-group";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, EnumIter)]
 pub enum Plugin {
@@ -51,6 +58,18 @@ impl Plugin {
 
     pub fn field(self) -> &'static str {
         self.names()[2]
+    }
+
+    /// The driver's topology key for zones.
+    fn zone_key(self) -> Option<&'static str> {
+        match self {
+            Self::Ebs => Some("topology.ebs.csi.aws.com/zone"),
+            Self::GcePd => Some("topology.gke.io/zone"),
+            Self::AzureDisk => Some("topology.disk.csi.azure.com/zone"),
+            Self::Cinder => Some("topology.cinder.csi.openstack.org/zone"),
+            Self::Vsphere => Some("topology.csi.vmware.com/zone"),
+            Self::AzureFile | Self::Portworx => None,
+        }
     }
 }
 
@@ -127,7 +146,7 @@ impl InTree {
                 _ => id,
             },
             Plugin::AzureFile => {
-                let group = volume.annotation("kubernetes.io/azure-file-resource-group");
+                let group = volume.annotation(AZURE_FILE_GROUP);
                 let account = secret_name
                     .split_once("azure-storage-account-")
                     .and_then(|(_, rest)| rest.rsplit_once("-secret"))
@@ -155,22 +174,21 @@ fn ebs_handle(id: &str) -> Result<&str, String> {
 }
 
 fn gce_location(volume: &Metadata) -> Result<String, String> {
-    let zones = volume
-        .label("failure-domain.beta.kubernetes.io/zone")
-        .or(volume.label("topology.kubernetes.io/zone"))
-        .unwrap_or("UNSPECIFIED");
+    let zones = volume.label(BETA_ZONE).or(volume.label(ZONE)).unwrap_or("UNSPECIFIED");
     if !zones.contains("__") {
         return Ok(format!("zones/{zones}"));
     }
-    let mut regions = zones.split("__").map(|zone| {
-        zone.rsplit_once('-').map(|(region, _)| region).filter(|r| r.matches('-').count() == 1)
-    });
+    let mut regions = zones.split("__").map(gce_region);
     match regions.next() {
         Some(Some(region)) if regions.all(|other| other == Some(region)) => {
             Ok(format!("regions/{region}"))
         }
         _ => Err(format!("the zone label {zones:?} does not name zones of one region")),
     }
+}
+
+fn gce_region(zone: &str) -> Option<&str> {
+    zone.rsplit_once('-').map(|(region, _)| region).filter(|r| r.matches('-').count() == 1)
 }
 
 #[cfg(test)]
