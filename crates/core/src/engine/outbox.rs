@@ -11,6 +11,9 @@ use crate::{
 
 /// Requests in flight for all roles together. Leases do not count.
 const MAX_REQUESTS: usize = 64;
+/// A role may hold this many times the slots that are free. So some are always left for the other
+/// roles, even when all its requests hang behind a webhook.
+const GREED: usize = 8;
 
 /// Ties inputs to the output that they answer.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,6 +83,11 @@ impl Outbox {
 
     pub fn has_room(&self, now: Instant) -> bool {
         self.in_flight.len() < MAX_REQUESTS && self.pause(now).is_none()
+    }
+
+    /// Whether a role that has `own` requests in flight may add one.
+    pub fn has_share(&self, own: usize) -> bool {
+        own < GREED * MAX_REQUESTS.saturating_sub(self.in_flight.len())
     }
 
     pub fn drain(&mut self) -> impl Iterator<Item = Output> {

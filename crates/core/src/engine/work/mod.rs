@@ -217,6 +217,12 @@ impl Work {
         }
     }
 
+    /// The first ticket behind each gate, unless the role has its share of requests in flight.
+    fn heads(&self, shared: &Shared) -> impl Iterator<Item = Ticket> + use<'_> {
+        let has_share = shared.outbox.has_share(self.requests.len());
+        self.agenda.heads().filter(move |_| has_share)
+    }
+
     fn has_worker(&self, role: Role, kind: Kind) -> bool {
         self.busy_workers.get(&(role, kind)).copied().unwrap_or(0) < self.tunings[&role].workers
     }
@@ -224,7 +230,7 @@ impl Work {
     /// Gives the next subject its turn. Tells whether there was one.
     pub fn step(&mut self, driver: &Driver, shared: &mut Shared) -> bool {
         let now = shared.now.instant;
-        let heads = self.agenda.heads();
+        let heads = self.heads(shared);
         let open = heads
             .filter(|head| self.opens_at(head.gate, head.priority).is_some_and(|at| at <= now));
         let Some(ticket) = open.min_by_key(Ticket::rank) else { return false };
@@ -458,7 +464,7 @@ impl Work {
     }
 
     pub fn deadline(&self, shared: &Shared) -> Option<Instant> {
-        let turns = self.agenda.heads().filter_map(|head| self.opens_at(head.gate, head.priority));
+        let turns = self.heads(shared).filter_map(|head| self.opens_at(head.gate, head.priority));
         let event = self.recorder.next(self.is_quiet(), &self.budgets).map(|(_, at)| at);
         let sends = turns.chain(event).filter(|_| shared.has_room());
         sends.chain(self.agenda.next_timer()).chain(self.next_resync).min()
