@@ -119,6 +119,21 @@ impl Site {
         Ok(self.own(name))
     }
 
+    /// Does the snapshot controller's part: creates the content `own(volume)`, which asks for a
+    /// snapshot of the volume with that handle. Gives its path.
+    pub async fn content_of(&self, volume: &str, class: &str) -> Result<String> {
+        let uid = format!("{:032x}", fastrand::u128(..));
+        let spec = json!({
+            "driver": self.driver.name(),
+            "deletionPolicy": "Retain",
+            "source": {"volumeHandle": volume},
+            "volumeSnapshotClassName": self.own(class),
+            "volumeSnapshotRef": {"namespace": self.namespace, "name": volume, "uid": uid},
+        });
+        self.create_custom(Kind::SnapshotContent, &self.own(volume), json!({"spec": spec})).await?;
+        Ok(self.custom_path(Kind::SnapshotContent, &self.own(volume)))
+    }
+
     /// Asks for a snapshot of a claim, in the class `own(class)`.
     pub async fn snapshot(&self, name: &str, claim: &str, class: &str) -> Result<Value> {
         let source = json!({"persistentVolumeClaimName": claim});

@@ -18,6 +18,10 @@ const OUR_OWN: &[&str] = &[
      -leader-election -leader-election-namespace=$(POD_NAMESPACE) -http-endpoint=:8080 \
      -leader-election-lease-duration=137s -leader-election-renew-deadline=107s \
      -leader-election-retry-period=26s -feature-gates=MutableCSINodeAllocatableCount=false",
+    "csi-provisioner --csi-address=$(ADDRESS) -v=2 --leader-election --volume-name-prefix=disk \
+     --volume-name-uuid-length=20 --default-fstype=btrfs --extra-create-metadata --strict-topology \
+     --immediate-topology=false --controller-publish-readonly --prevent-volume-mode-conversion=false \
+     --feature-gates=Topology=false,HonorPVReclaimPolicy=true",
     "csi-resizer --csi-address=unix://$(ADDRESS) --workers=3 --resync-period=1h \
      --extra-modify-metadata --handle-volume-inuse-error=false --metrics-address=:8081 \
      --feature-gates=RecoverVolumeExpansionFailure=false,AnnotateFsResize=true \

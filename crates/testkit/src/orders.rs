@@ -27,6 +27,12 @@ impl Site {
         Ok(format!("pvc-{}", claim["metadata"]["uid"].as_str().context("no UID")?))
     }
 
+    /// What the binder adds to a claim that it leaves to the driver.
+    pub fn handed_over(&self) -> Value {
+        let annotations = json!({"volume.kubernetes.io/storage-provisioner": self.driver.name()});
+        json!({"metadata": {"annotations": annotations}})
+    }
+
     /// The driver's one topology key, which no other site's nodes have.
     pub fn zone_key(&self) -> String {
         format!("{}.test/zone", self.namespace)

@@ -6,7 +6,7 @@
 use std::{collections::BTreeMap, path::Path};
 
 use outrigger_core::{roles::Role, views::Kind};
-use outrigger_testkit::{Launch, crds, driver::wire::volume_capability::AccessType};
+use outrigger_testkit::{Launch, Site, crds, driver::wire::volume_capability::AccessType};
 
 use crate::lab::*;
 
@@ -96,6 +96,24 @@ async fn attachers() -> Result<()> {
 }
 
 #[tokio::test]
+async fn provisioners() -> Result<()> {
+    each("csi-provisioner", async |container, lab| {
+        let node = container.is_on("node-deployment").then_some(Launch::NODE);
+        let selected =
+            json!({"metadata": {"annotations": {"volume.kubernetes.io/selected-node": node}}});
+        lab.order("new", merge(lab.handed_over(), selected)).await?;
+        let call = lab.driver.receives(Method::CreateVolume, 1).await?.remove(0);
+        assert_eq!(call.parameters.is_empty(), !container.is_on("extra-create-metadata"));
+        assert!(call.volume.starts_with(container.flag("volume-name-prefix")));
+        let volume =
+            lab.api.until(&format!("{}/{}", Site::VOLUMES, call.volume), json!({})).await?;
+        assert_eq!(text(&volume["spec"]["csi"]["fsType"]), container.flag("default-fstype"));
+        container.check_lease(Role::Provisioner).await
+    })
+    .await
+}
+
+#[tokio::test]
 async fn resizers() -> Result<()> {
     each("csi-resizer", async |container, lab| {
         lab.works("work").await?;
@@ -120,16 +138,8 @@ async fn modifiers() -> Result<()> {
 async fn snapshotters() -> Result<()> {
     each("csi-snapshotter", async |container, lab| {
         crds::install(&lab.api, &crds::SNAPSHOTS).await?;
-        let class = lab.snapshot_class(Kind::SnapshotClass, "class", json!({})).await?;
-        let spec = json!({
-            "driver": lab.driver.name(),
-            "deletionPolicy": "Retain",
-            "source": {"volumeHandle": "c"},
-            "volumeSnapshotClassName": class,
-            "volumeSnapshotRef": {"namespace": lab.namespace, "name": "s", "uid": "0123456789"},
-        });
-        lab.create_custom(Kind::SnapshotContent, &lab.own("s"), json!({"spec": spec})).await?;
-        let content = lab.custom_path(Kind::SnapshotContent, &lab.own("s"));
+        lab.snapshot_class(Kind::SnapshotClass, "class", json!({})).await?;
+        let content = lab.content_of("c", "class").await?;
         lab.api.until(&content, json!({"status": {"readyToUse": true}})).await?;
         let call = lab.driver.calls(Method::CreateSnapshot).remove(0);
         assert_eq!(call.parameters.is_empty(), !container.is_on("extra-create-metadata"));
