@@ -51,6 +51,12 @@ impl Socket {
         }
     }
 
+    /// Asks the driver once what it is.
+    pub async fn meet(&self, timeout: Duration, asks_modify_v1: bool) -> Result<Driver, String> {
+        let (mut connection, _) = self.connect().await?;
+        connection.introduce(timeout, asks_modify_v1).await.map_err(|error| error.to_string())
+    }
+
     /// Asks over a new connection whether the driver is healthy. `timeout` covers both.
     pub async fn probe(&self, driver: Option<Arc<str>>, timeout: Duration) -> Result<(), String> {
         let probe = async {

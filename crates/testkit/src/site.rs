@@ -79,8 +79,12 @@ impl Site {
 
     /// Sets the account's permissions, and waits until they are in force.
     pub async fn grant(&self, roles: &[&str], withheld: &[&str]) -> Result<()> {
+        self.grant_rules(rbac::rules(roles, withheld)).await
+    }
+
+    /// The same with a ClusterRole's rules.
+    pub async fn grant_rules(&self, mut rules: Vec<Value>) -> Result<()> {
         let marker = format!("/grant-{}", SERIAL.fetch_add(1, Relaxed));
-        let mut rules = rbac::rules(roles, withheld);
         rules.push(json!({"nonResourceURLs": [marker], "verbs": ["get"]}));
         let name = &self.namespace;
         self.api.patch(&format!("{RBAC}/clusterroles/{name}"), json!({"rules": rules})).await?;

@@ -196,7 +196,7 @@ impl Engine {
         self.duties.iter().flat_map(|duty| duty.work().unsettled())
     }
 
-    /// Whose plan asked for a request or a call that is in flight.
+    /// The role that made a request or a call in flight, and the object that it is for.
     pub fn origin(&self, id: Id) -> Option<(Role, &Ref)> {
         self.duties.iter().find_map(|duty| Some((duty.role(), duty.work().subject_of(id)?)))
     }

@@ -6,7 +6,6 @@ use strum::{EnumIter, IntoStaticStr};
 
 use super::{Reason, Trouble};
 use crate::{
-    csi::Call,
     roles::Role,
     views::{Kind, Ref},
 };
@@ -84,8 +83,6 @@ pub struct Unsettled<'a> {
     pub role: Role,
     pub subject: &'a Ref,
     pub reason: Reason,
-    /// Its calls in flight.
-    pub calls: &'a [Call],
     /// What its plan warned of when it came to wait.
     pub warnings: Vec<&'a str>,
 }

@@ -30,6 +30,8 @@ pub struct Settings {
     /// For the roles that run under a Lease.
     pub elections: BTreeMap<Role, Election>,
     pub roles: Vec<Role>,
+    /// Whether the user chose them.
+    pub names_roles: bool,
     pub endpoints: Vec<Endpoint>,
     pub probe_timeout: Duration,
     /// The deadline of each call that asks the driver what it is.
@@ -85,6 +87,7 @@ impl Settings {
                 .transpose()?,
             elections,
             roles,
+            names_roles: given.names_roles(),
             endpoints: endpoints(given)?,
             probe_timeout,
             handshake_timeout: tunings.values().map(|t| t.timeout).min().unwrap_or(probe_timeout),

@@ -1,11 +1,18 @@
 //! The commands that people run: they do one thing, print it, and end.
 
+mod doctor;
+mod explain;
+mod leadership;
 mod migrate;
+mod terminal;
 
 use std::{io::Write, process::ExitCode};
 
 use clap::{Arg, ArgMatches, Command, value_parser};
 use clap_complete::Shell;
+
+use outrigger_core::csi::{Capability, Driver};
+use strum::IntoEnumIterator;
 
 use crate::cli;
 
@@ -16,15 +23,26 @@ pub fn commands() -> impl Iterator<Item = Command> {
         .about("Print a shell's completion script")
         .after_help("Example:\n  source <(outrigger completions bash)")
         .arg(Arg::new("SHELL").required(true).value_parser(value_parser!(Shell)));
-    [migrate::command(), completions].into_iter()
+    [migrate::command(), doctor::command(), explain::command(), completions].into_iter()
 }
 
 pub fn run(matches: &ArgMatches) -> Result<ExitCode, Error> {
     match matches.subcommand() {
         Some(("migrate", flags)) => migrate::run(flags),
+        Some(("doctor", flags)) => block_on(doctor::run(flags)),
+        Some(("explain", flags)) => block_on(explain::run(flags)),
         Some(("completions", flags)) => complete(flags),
         _ => Err("no such command".into()),
     }
+}
+
+fn block_on(command: impl Future<Output = Result<ExitCode, Error>>) -> Result<ExitCode, Error> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(command)
+}
+
+/// Stands in for a driver that cannot be asked what it can do.
+fn capable_driver(name: &str) -> Driver {
+    Driver { name: name.into(), capabilities: Capability::iter().collect() }
 }
 
 fn complete(flags: &ArgMatches) -> Result<ExitCode, Error> {

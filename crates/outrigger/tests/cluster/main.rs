@@ -9,4 +9,5 @@ mod process;
 mod provisioner;
 mod resizer;
 mod snapshots;
+mod tools;
 mod whole_pod;

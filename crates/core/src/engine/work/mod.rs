@@ -87,6 +87,8 @@ struct Task {
     steps: u32,
     conflicts: u32,
     failures: u32,
+    /// The object that a chore last worked for.
+    audience: Option<Ref>,
     /// The warnings that it last came to wait with.
     warnings: Vec<Event>,
 }
@@ -269,6 +271,7 @@ impl Work {
     ) -> bool {
         let gate = loop {
             let (plan, trail) = self.plan(subject, task, driver, shared);
+            task.audience.clone_from(&trail.account.audience);
             let sent = match plan {
                 Ok(()) => {
                     self.rest(subject, task, None, trail, shared);
@@ -474,13 +477,14 @@ impl Work {
         self.tasks.iter().filter_map(|(subject, task)| {
             let (reason, _) = task.waiting?;
             let warnings = task.warnings.iter().map(Event::message).collect();
-            Some(Unsettled { role: self.role, subject, reason, calls: &task.calls, warnings })
+            Some(Unsettled { role: self.role, subject, reason, warnings })
         })
     }
 
     pub fn subject_of(&self, id: Id) -> Option<&Ref> {
         let caller = self.calls.get(&id).map(|(subject, _)| subject);
-        caller.or(self.requests.get(&id).map(|sent| &sent.subject))
+        let subject = caller.or(self.requests.get(&id).map(|sent| &sent.subject))?;
+        self.tasks.get(subject)?.audience.as_ref().or(Some(subject))
     }
 
     pub fn report(&self, report: &mut RoleReport, now: Instant) {
