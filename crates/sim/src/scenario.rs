@@ -57,6 +57,11 @@ pub trait Scenario {
         self.roles()[0]
     }
 
+    /// Whether several roles make this very request, so that any of the Leases will do.
+    fn is_any_roles(&self, _: Act) -> bool {
+        false
+    }
+
     /// The work of a process that is starting. Back-offs and resyncs must not exceed 30 s, or a
     /// run could end without having seen one.
     fn assignments(&self, election: Option<Election>) -> Vec<Assignment>;

@@ -5,7 +5,7 @@ use outrigger_sim::{
     Failure, SCENARIOS, Scenario,
     api::ApiServer,
     run_with,
-    scenarios::{Attaching, Resizing},
+    scenarios::{Attaching, Resizing, Snapshotting},
     trace,
 };
 
@@ -50,4 +50,10 @@ fn an_unguarded_lease_is_noticed() {
 fn unguarded_attachments_are_noticed() {
     let failure = first_failure_without_guards_on::<Attaching>(&[Kind::Attachment]);
     assert!(failure.violation.contains("VolumeAttachment"), "{failure}");
+}
+
+#[test]
+fn unguarded_snapshot_contents_are_noticed() {
+    let failure = first_failure_without_guards_on::<Snapshotting>(&[Kind::SnapshotContent]);
+    assert!(failure.violation.contains("VolumeSnapshotContent"), "{failure}");
 }

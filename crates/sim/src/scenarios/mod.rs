@@ -2,12 +2,17 @@
 
 mod attacher;
 mod resizer;
+mod snapshots;
 
 pub use attacher::Attaching;
 pub use resizer::Resizing;
+pub use snapshots::Snapshotting;
 
 use crate::{Runner, run};
 
 /// All that the tests and the command run, by name.
-pub const SCENARIOS: &[(&str, Runner)] =
-    &[("resizer", run::<Resizing>), ("attacher", run::<Attaching>)];
+pub const SCENARIOS: &[(&str, Runner)] = &[
+    ("resizer", run::<Resizing>),
+    ("attacher", run::<Attaching>),
+    ("snapshots", run::<Snapshotting>),
+];

@@ -142,7 +142,11 @@ impl<S: Scenario> Simulation<S> {
     pub(super) fn check_leadership(&self, process: ProcessId, act: Act) -> Check {
         if self.election.is_some() {
             let lease = self.lease_of(self.scenario.role_of(act));
-            let is_allowed = self.leases[&lease].allows(process, self.world.now);
+            let mut fitting = self
+                .leases
+                .iter()
+                .filter(|(other, _)| **other == lease || self.scenario.is_any_roles(act));
+            let is_allowed = fitting.any(|(_, lease)| lease.allows(process, self.world.now));
             ensure!(is_allowed, "{process} acts without holding {lease}: {act:?}");
         }
         Ok(())

@@ -1,6 +1,6 @@
 //! What keeps a snapshot from being taken or bound, and how its user is told.
 
-use super::{event, protect};
+use super::{binding::write_status, event, protect};
 use crate::{
     engine::{Context, Plan, Reason, Step, Tone},
     views::{
@@ -17,6 +17,7 @@ pub enum Stop {
     Fault(Fault),
 }
 
+#[derive(PartialEq)]
 pub struct Fault {
     cause: Cause,
     message: String,
@@ -24,7 +25,7 @@ pub struct Fault {
     culprit: Option<Ref>,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub enum Cause {
     Invalid,
     /// A claim is missing, unbound or going.
@@ -114,11 +115,7 @@ impl Fault {
             cx.confirm(culprit.kind, &culprit.key)?;
         }
         let (ready, error) = (Some(false), Some(Failure::new(&self.message, cx.now)));
-        super::binding::write_status(
-            snapshot,
-            &SnapshotStatus { ready, error, ..snapshot.status.clone() },
-            cx,
-        )
+        write_status(snapshot, &SnapshotStatus { ready, error, ..snapshot.status.clone() }, cx)
     }
 }
 

@@ -7,7 +7,7 @@ use super::{
     fault::{Attempt, Cause, Stop},
 };
 use crate::{
-    engine::{Context, Plan},
+    engine::{Context, Plan, RECHECK, Reason, Step},
     roles::template::Tokens,
     views::{
         Claim, Key, Kind, Node, Volume,
@@ -49,12 +49,18 @@ impl<'a> Order<'a> {
         let is_chosen = |claim: &&Claim| {
             claim.meta.key.namespace() == namespace && selector.matches(&claim.labels)
         };
-        match Self::new(group, cx.all::<Claim>()?.filter(is_chosen), cx) {
-            Err(Stop::Fault(fault)) if fault.is_shown_on(group) => Err(Stop::Fault(fault)),
-            _ => {
-                let live = cx.list::<Claim>(namespace.unwrap_or_default())?;
-                Self::new(group, live.iter().filter(is_chosen), cx)
+        let foreseen = match Self::new(group, cx.all::<Claim>()?.filter(is_chosen), cx) {
+            Ok(_) => None,
+            Err(Stop::Fault(fault)) if !fault.is_shown_on(group) => Some(fault),
+            Err(stop) => return Err(stop),
+        };
+        let live = cx.list::<Claim>(namespace.unwrap_or_default())?;
+        match Self::new(group, live.iter().filter(is_chosen), cx) {
+            // Either may be the older, and if it is the list, no change will wake the group.
+            Err(Stop::Fault(fault)) if foreseen.as_ref() != Some(&fault) => {
+                Err(Step::Wait(Reason::Syncing.until(cx.now.instant + RECHECK)).into())
             }
+            order => order,
         }
     }
 
