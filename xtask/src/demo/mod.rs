@@ -1,19 +1,20 @@
 //! A real control plane, a driver that behaves like EBS, and outrigger between them.
 
 mod change;
+mod snapshot;
 mod timeline;
 
 use std::path::PathBuf;
 
 use anyhow::Result;
 use outrigger_testkit::{
-    ControlPlane, Controllers, Site,
-    driver::{Cloud, Profile},
+    ControlPlane, Controllers, Site, crds,
+    driver::{Cloud, ControllerCapability::*, Profile},
 };
 
 use crate::cargo;
 
-const ROLES: &[&str] = &["resizer"];
+const ROLES: &[&str] = &["resizer", "snapshotter", "snapshot-controller"];
 const CLAIM: &str = "data";
 
 #[derive(clap::Args)]
@@ -30,13 +31,19 @@ pub async fn run(options: Options) -> Result<()> {
     let binary = cargo::given_or_debug_outrigger(options.outrigger)?;
     println!("Starting etcd, kube-apiserver, kube-controller-manager, a driver and outrigger");
     let plane = ControlPlane::start(Controllers::Running).await?;
-    let profile =
-        Profile { name: "demo.csi.test".into(), cloud: Some(Cloud::EBS), ..Profile::default() };
+    crds::install(&plane.api().await?, &crds::SNAPSHOTS).await?;
+    let profile = Profile {
+        name: "demo.csi.test".into(),
+        controller: Some(vec![ExpandVolume, ModifyVolume, CreateDeleteSnapshot]),
+        cloud: Some(Cloud::EBS),
+        ..Profile::default()
+    };
     let site = Site::new(plane, profile, ROLES).await?;
     let roles = format!("--roles={}", ROLES.join(","));
     let mut outrigger = site.launch(&binary, &["run", &roles], site.plane.port)?;
 
     change::size_and_class(&site).await?;
+    snapshot::take(&site, CLAIM).await?;
 
     outrigger.is_quiet = true;
     if options.keep {

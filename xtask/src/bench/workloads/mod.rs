@@ -4,6 +4,7 @@ mod attach;
 mod crowd;
 mod hand_over;
 mod resize;
+mod snapshots;
 
 use anyhow::Result;
 use futures_util::future::LocalBoxFuture;
@@ -15,6 +16,7 @@ type Workload = fn(&mut Bench) -> LocalBoxFuture<Result<()>>;
 pub const ALL: &[(&str, Workload)] = &[
     ("resize", |bench| Box::pin(resize::size(bench))),
     ("size-and-class", |bench| Box::pin(resize::size_and_class(bench))),
+    ("snapshots", |bench| Box::pin(snapshots::run(bench))),
     ("attach", |bench| Box::pin(attach::run(bench))),
     ("sigterm", |bench| Box::pin(hand_over::sigterm(bench))),
     ("sigkill", |bench| Box::pin(hand_over::sigkill(bench))),

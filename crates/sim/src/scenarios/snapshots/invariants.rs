@@ -131,6 +131,8 @@ impl Witness {
         {
             self.late.insert(uid(new).into());
         }
+        let is_ours = change.author != Author::Cluster && is_deleting(new) && !is_deleting(old);
+        ensure!(!is_ours || is_disposable, "{target} is deleted although it is to be retained");
         if is_deleting(new) && is_disposable {
             self.condemned.insert(handle.clone());
         }

@@ -18,12 +18,7 @@ pub fn meddle(cloud: &Cloud, witness: &Witness, world: &mut World) {
         6..8 => ask(Form::Group, world),
         8..12 => delete_one(snapshots(world).into_iter().map(|(target, _)| target), world),
         12 => delete_one(contents(world).into_iter().map(|(target, _)| target), world),
-        13 => {
-            let policy = world.dice.pick(["Delete", "Retain"]);
-            if let Some((content, _)) = world.dice.choose(contents(world)) {
-                _ = world.api.patch(&content, json!({"spec": {"deletionPolicy": policy}}));
-            }
-        }
+        13 | 19 => flip_policy(world),
         14 => {
             let kinds = [Kind::Claim, Kind::SnapshotClass, Kind::GroupClass, Kind::Secret];
             delete_one(all(&kinds, world).into_iter().map(|(target, _)| target), world);
@@ -37,6 +32,19 @@ pub fn meddle(cloud: &Cloud, witness: &Witness, world: &mut World) {
 fn delete_one(targets: impl Iterator<Item = Ref>, world: &mut World) {
     if let Some(target) = world.dice.choose(targets) {
         _ = world.api.delete(&target);
+    }
+}
+
+/// Most often that of a content whose snapshot is going, where it races the deletion.
+fn flip_policy(world: &mut World) {
+    let (mut contents, policy) = (contents(world), world.dice.pick(["Delete", "Retain"]));
+    if world.dice.chance(0.7) {
+        contents.retain(|(target, content)| {
+            owner(Form::of(target.kind), content, world).is_some_and(|owner| is_deleting(&owner))
+        });
+    }
+    if let Some((content, _)) = world.dice.choose(contents) {
+        _ = world.api.patch(&content, json!({"spec": {"deletionPolicy": policy}}));
     }
 }
 
