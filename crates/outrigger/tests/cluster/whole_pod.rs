@@ -184,7 +184,13 @@ async fn a_role_whose_writes_hang_leaves_room_for_the_others() -> Result<()> {
     pod.pile_up(Attacher, 70).await?;
     let _outrigger = pod.start(&[])?;
     pod.sends(STUCK, 50).await?;
-    pod.others_work(Attacher).await
+    pod.others_work(Attacher).await?;
+    // Until the first of them timed out, they never had all 64 slots.
+    let stuck = pod.proxy.seen(STUCK);
+    assert!(
+        stuck.iter().filter(|seen| seen.at < stuck[0].at + Duration::from_secs(15)).count() < 64
+    );
+    Ok(())
 }
 
 #[tokio::test]

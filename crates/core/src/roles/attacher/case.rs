@@ -3,7 +3,7 @@
 use super::Options;
 use crate::{
     csi::{Call, CallError, CallResult, Operation, Parameters, Reply},
-    engine::{Context, Event, Plan, Reason, Step, Tone},
+    engine::{Context, Event, Plan, Reason, Tone},
     roles::Role,
     time::{Instant, Pace},
     views::{
@@ -163,22 +163,18 @@ impl<'a> Case<'a> {
         if memory.wish.as_ref() != Some(&wish) {
             (memory.wish, memory.pace) = (Some(wish), Pace::default());
         }
-        if let Some(until) = memory.pace.pause(cx.now.instant) {
-            return Err(Step::Wait(Reason::Retry.until(until)));
-        }
+        cx.keep_pace(memory.pace, Reason::Retry)?;
         cx.reserve(handle)?;
         cx.worker(Role::Attacher)?;
-        let Some(secret) = &call.secret else { return Ok(()) };
-        match cx.check_secret(secret)? {
-            Ok(()) => Ok(()),
-            Err(error) => {
-                let error = CallError::NotSent(error.about(secret));
-                memory.learn(call, Err(error), self.options, cx.now.instant);
-                self.record_failure(memory, cx)?;
-                let until = memory.pace.pause(cx.now.instant).unwrap_or(cx.now.instant);
-                Err(Step::Wait(Reason::Retry.until(until)))
-            }
+        // A finalizer for a call that cannot be made would block the attachment's deletion.
+        if let Some(secret) = &call.secret
+            && let Err(error) = cx.check_secret(secret)?
+        {
+            let error = CallError::NotSent(error.about(secret));
+            memory.learn(call, Err(error), self.options, cx.now.instant);
+            self.record_failure(memory, cx)?;
         }
+        cx.keep_pace(memory.pace, Reason::Retry)
     }
 
     pub fn record_failure(&self, memory: &mut Memory, cx: &mut Context) -> Plan {
