@@ -247,6 +247,9 @@ impl<S: Scenario> Simulation<S> {
             self.checked = change.version;
             self.world.note(format_args!("{change}"));
             self.scenario.check(&change, &self.world)?;
+            if self.leases.contains_key(&change.target) {
+                self.check_leaders(&change.target)?;
+            }
             self.notify_feeds(&change.target);
         }
         Ok(())

@@ -8,6 +8,7 @@ use std::{
 use outrigger_core::{
     engine::{Engine, Id, Input, Meter, Output, Sample},
     roles::Role,
+    views::Ref,
 };
 
 use super::{Happening, Simulation, clock::Clock, feeds::Follower};
@@ -135,6 +136,22 @@ impl<S: Scenario> Simulation<S> {
                     replica.calls.remove(&id);
                 }
             }
+        }
+        Ok(())
+    }
+
+    /// A replica that takes itself for the leader could act at any moment, so it has to be one.
+    pub(super) fn check_leaders(&self, lease: &Ref) -> Check {
+        let now = self.world.now;
+        // One that is paused learns what it has been sent before it does anything.
+        for (process, replica) in self.replicas.iter().filter(|(_, r)| r.paused_until < now) {
+            let roles = replica.engine.report(replica.clock.read(now).instant).roles;
+            let leads =
+                roles.iter().any(|r| r.leads == Some(true) && self.lease_of(r.role) == *lease);
+            ensure!(
+                !leads || self.leases[lease].allows(*process, now),
+                "{process} leads without holding {lease}"
+            );
         }
         Ok(())
     }
