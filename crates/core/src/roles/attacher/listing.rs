@@ -17,7 +17,7 @@ use crate::{
     engine::{Context, Event, Plan, Reason, Step, Tone},
     roles::Role,
     time::Instant,
-    views::{Attachment, Key, Kind, Meta, Ref, Version},
+    views::{Attachment, CsiNode, Key, Kind, Meta, Ref, Version, Volume},
 };
 
 pub const CHORE: &str = "list-volumes";
@@ -102,6 +102,8 @@ impl Listing {
 
 impl Round {
     fn begin(cx: &mut Context) -> Plan<Self> {
+        // An attachment whose volume or node is not yet listed would be passed over.
+        _ = (cx.all::<Volume>()?, cx.all::<CsiNode>()?);
         let ours = cx.all::<Attachment>()?.filter(|attachment| attachment.ours.is_some());
         let attachments = ours.map(|a| (a.meta.key.clone(), a.meta.version.clone())).collect();
         Ok(Self { attachments, token: Some(String::new()), ..Self::default() })

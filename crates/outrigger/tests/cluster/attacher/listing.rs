@@ -51,6 +51,14 @@ async fn a_lost_volume_is_published_again_and_one_without_an_attachment_is_left(
 }
 
 #[tokio::test]
+async fn the_first_round_waits_for_the_volumes_to_be_listed() -> Result<()> {
+    let rack = Rack::adrift().await?;
+    rack.proxy.fail("list persistentvolumes", 2, Fault::Refuse(500));
+    let _outrigger = rack.run(&[ONCE])?;
+    rack.repaired().await
+}
+
+#[tokio::test]
 async fn there_is_no_listing_without_both_capabilities() -> Result<()> {
     let rack = Rack::with(publishing(&[ListVolumes])).await?;
     let _outrigger = rack.run(&[OFTEN])?;
