@@ -93,6 +93,12 @@ impl<S: Scenario> Simulation<S> {
         let result = match error {
             None => self.scenario.serve(&call, &mut self.world),
             Some(error) if error.is_final() || self.world.dice.chance(0.5) => Err(error),
+            // For a new volume, CSI defines this as having made nothing.
+            Some(error @ CallError::Answered(ResourceExhausted, _))
+                if call.method() == Method::CreateVolume =>
+            {
+                Err(error)
+            }
             Some(error) => {
                 let hidden = self.scenario.serve(&call, &mut self.world);
                 self.world.note(format_args!("the driver hides {hidden:?}"));

@@ -280,3 +280,21 @@ async fn a_backlog_shares_writes_and_keeps_the_journal_to_twice_the_workers() ->
     shop.sends("create persistentvolumes", 40).await?;
     shop.journal_has(0).await
 }
+
+#[tokio::test]
+async fn a_clean_stop_leaves_the_journal_empty() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.driver.hold(Method::CreateVolume);
+    let mut outrigger = shop.run(&["--worker-threads=1", "--timeout=5m"])?;
+    for claim in ["called", "queued"] {
+        shop.order(claim, json!({})).await?;
+    }
+    shop.journal_has(2).await?;
+    shop.driver.receives(Method::CreateVolume, 1).await?;
+    outrigger.signal(Signal::TERM)?;
+    outrigger.shows(r#"outrigger_role_paused{reason="stopping",role="provisioner"} 1"#).await?;
+    shop.driver.release(Method::CreateVolume);
+    outrigger.exit().await?;
+    assert_eq!((shop.driver.volumes().len(), shop.proxy.writes().len()), (1, 1));
+    shop.journal_has(0).await
+}

@@ -72,7 +72,11 @@ impl Provisioner {
                     slot.pace.back_off(self.options.tuning.backoff, now);
                 }
             }
-            let usual = if slot.is_outdated { now } else { now + options.poll_interval };
+            let usual = if std::mem::take(&mut slot.is_outdated) {
+                now
+            } else {
+                now + options.poll_interval
+            };
             let due = slot.pace.pause(now).unwrap_or(usual);
             if let Some(old) = slot.due.replace(due) {
                 self.survey.queue.remove(&(old, poll.pair.clone()));

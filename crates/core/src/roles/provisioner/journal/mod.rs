@@ -57,6 +57,8 @@ pub struct Entry {
     notes: Notes,
     page: Option<usize>,
     is_stored: bool,
+    /// Whether the log has told of its being parked.
+    is_reported: bool,
 }
 
 impl Entry {
@@ -71,6 +73,7 @@ impl Entry {
             standing: Reason::Journal,
             page: None,
             is_stored: false,
+            is_reported: false,
         }
     }
 }
@@ -175,11 +178,14 @@ impl Journal {
         }
     }
 
-    /// Gives the command that drops the entry, unless it was parked already.
+    /// Gives the command that drops the entry, the first time that it is parked.
     pub fn park(&mut self, uid: &str, cx: &mut Context) -> Option<String> {
         let entry = self.entries.get_mut(uid).filter(|entry| !entry.is_parked)?;
         entry.is_parked = true;
         entry.blueprint.source().into_iter().for_each(|source| cx.wake(releaser(source)));
+        if std::mem::replace(&mut entry.is_reported, true) {
+            return None;
+        }
         Some(match entry.page.and_then(|index| self.pages.get(index)) {
             Some(Page { key, .. }) => {
                 let (namespace, name) = (key.namespace().unwrap_or_default(), key.name());

@@ -32,7 +32,7 @@ pub struct Page {
     notes: Notes,
     /// The annotations that are not ours to change, unreadable entries among them.
     kept: Notes,
-    /// Whether a write has left that no new version has followed. It may still land.
+    /// Whether a write to this version may still land. Only another write rules that out.
     is_unsure: bool,
 }
 
@@ -72,6 +72,14 @@ impl Page {
 
 impl Journal {
     pub fn keep(&mut self, options: &Options, cx: &mut Context) -> Plan {
+        if cx.is_stopping {
+            // A successor would have to assume that these had been sent.
+            let unsent =
+                self.entries.iter().filter(|(_, e)| !e.is_doubtful && e.standing != Reason::Driver);
+            for uid in unsent.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
+                self.close(&uid, cx);
+            }
+        }
         let synced = self.sync(options, cx);
         let now = cx.now.instant;
         let next = match cx.unless_denied(synced)? {
@@ -191,6 +199,8 @@ impl Journal {
                     let entry = Entry::new(blueprint, unattended || is_old);
                     let entry = Entry { is_doubtful: true, page: Some(index), ..entry };
                     self.entries.insert(uid.into(), entry);
+                    // Its author may have a write on the way that removes it.
+                    page.is_unsure = true;
                 }
                 Err(cause) => {
                     if !page.kept.contains_key(name) {

@@ -1,0 +1,86 @@
+//! What people do.
+
+use outrigger_core::views::Kind;
+use serde_json::{Value, json};
+
+use super::{
+    cloud::Cloud,
+    objects::{self, ATTACHED, CLASSES, ENTRY, SNAPSHOT, ZONES, all, is_doomed, named, text},
+};
+use crate::{World, api::is_deleting};
+
+const CLAIMS: [&str; 3] = ["one", "two", "three"];
+
+pub fn meddle(world: &mut World) {
+    let claim = named(Kind::Claim, world.dice.pick(CLAIMS));
+    let volume = world.dice.choose(all(Kind::Volume, world));
+    match world.dice.number(0..20) {
+        0..7 => {
+            let clone = json!({"kind": "PersistentVolumeClaim", "name": world.dice.pick(CLAIMS)});
+            let restore = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": SNAPSHOT});
+            let source = world.dice.pick([Value::Null, Value::Null, clone, restore]);
+            _ = world.api.create(&claim, objects::claim(world.dice.pick(CLASSES), source));
+        }
+        7..11 => _ = world.api.delete(&claim),
+        11 => _ = world.api.delete(&named(Kind::StorageClass, world.dice.pick(CLASSES))),
+        12 => {
+            let (kind, name) = world.dice.pick([
+                (Kind::Secret, "login"),
+                (Kind::Snapshot, SNAPSHOT),
+                (Kind::Attachment, ATTACHED),
+                (Kind::CsiNode, ZONES[0]),
+            ]);
+            _ = world.api.delete(&named(kind, name));
+        }
+        13..16 => objects::restore(world),
+        16..19 => {
+            let Some((volume, object)) = volume else { return };
+            // Once nothing holds a deletion back, it is too late to stop it.
+            let is_attached = world.api.get(&named(Kind::Attachment, volume.key.name())).is_some();
+            if is_attached || !(is_doomed(&object) || is_deleting(&object)) {
+                let policy = world.dice.pick(["Retain", "Retain", "Delete"]);
+                _ = world
+                    .api
+                    .patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": policy}}));
+            }
+        }
+        _ => {
+            // Kubernetes keeps a bound volume that is deleted. Here only our own finalizer does.
+            let Some((volume, object)) = volume else { return };
+            let is_held = !object["metadata"]["finalizers"].is_null();
+            let is_kept = object["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
+            if if is_kept { object["status"]["phase"] == "Released" } else { is_held } {
+                _ = world.api.delete(&volume);
+            }
+        }
+    }
+}
+
+/// Gives every claim what it lacks, or withdraws it.
+pub fn relent(world: &mut World) {
+    objects::restore(world);
+    _ = world.api.delete(&named(Kind::Attachment, ATTACHED));
+    for (claim, object) in all(Kind::Claim, world) {
+        let source = objects::source_of(&object).filter(|_| object["status"]["phase"] == "Pending");
+        let is_usable =
+            |source: &Value| !is_deleting(source) && source["status"]["phase"] != "Pending";
+        if source.is_some_and(|source| !world.api.get(&source).is_some_and(|s| is_usable(&s))) {
+            _ = world.api.delete(&claim);
+            _ = world.api.patch(&claim, json!({"metadata": {"finalizers": null}}));
+        }
+    }
+}
+
+/// An operator drops the entries that are never finished, and deletes their volumes.
+pub fn tidy_journal(cloud: &mut Cloud, world: &mut World) {
+    let entries: Vec<_> =
+        objects::entries(world).map(|(lease, name)| (lease.clone(), name)).collect();
+    for (lease, name) in entries {
+        let (note, page) = (name.replace("pvc-", ENTRY), world.api.get(&lease).unwrap_or_default());
+        let is_unattended = text(&page["metadata"]["annotations"][&note]).contains("unattended");
+        if is_unattended || cloud.is_hopeless(&name) {
+            cloud.volumes.remove(&name);
+            _ = world.api.patch(&lease, json!({"metadata": {"annotations": {note: null}}}));
+        }
+    }
+}
