@@ -8,7 +8,6 @@ use std::{
 
 use anyhow::{Result, bail};
 use outrigger_testkit::{ControlPlane, Controllers, Sidecar, Site, driver::Profile};
-use serde_json::json;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entrant {
@@ -87,15 +86,27 @@ impl Contender {
         self.spawn(site, None)
     }
 
+    pub fn start_tracking_capacity(&self, site: &Site) -> Result<Team> {
+        let (namespace, kubeconfig) =
+            (format!("NAMESPACE={}", site.namespace), site.kubeconfig_flag(site.plane.port)?);
+        let flags = [&*kubeconfig, "--enable-capacity", "--capacity-ownerref-level=-1"];
+        let spawn = |(program, args): (PathBuf, Vec<String>)| {
+            let (program, args) = (program.to_string_lossy(), args.iter().map(String::as_str));
+            site.spawn(
+                Path::new("env"),
+                &Vec::from_iter([&*namespace, &program].into_iter().chain(args).chain(flags)),
+            )
+        };
+        Ok(Team(self.commands(site).into_iter().map(spawn).collect::<Result<_>>()?))
+    }
+
     /// Starts one of several replicas, with leader election.
     pub fn start_replica(&self, site: &Site, host: &str) -> Result<Team> {
         self.spawn(site, Some(host))
     }
 
     fn spawn(&self, site: &Site, host: Option<&str>) -> Result<Team> {
-        let kubeconfig = site.plane.kubeconfig_for(site.plane.port, json!({"token": site.token}));
-        let name = format!("{}.kubeconfig", host.unwrap_or("only"));
-        let mut common = vec![format!("--kubeconfig={}", site.scratch.write(&name, kubeconfig)?)];
+        let mut common = vec![site.kubeconfig_flag(site.plane.port)?];
         if host.is_some() {
             common.push("--leader-election".into());
             common.push(format!("--leader-election-namespace={}", site.namespace));

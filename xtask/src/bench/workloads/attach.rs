@@ -56,7 +56,7 @@ fn is_attached(_: &str, attachment: &Value) -> bool {
     attachment["status"]["attached"] == true
 }
 
-fn is_gone(change: &str, _: &Value) -> bool {
+pub fn is_gone(change: &str, _: &Value) -> bool {
     change == "DELETED"
 }
 

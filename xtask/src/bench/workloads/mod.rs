@@ -3,6 +3,7 @@
 mod attach;
 mod crowd;
 mod hand_over;
+mod provision;
 mod resize;
 mod snapshots;
 
@@ -17,6 +18,8 @@ pub const ALL: &[(&str, Workload)] = &[
     ("resize", |bench| Box::pin(resize::size(bench))),
     ("size-and-class", |bench| Box::pin(resize::size_and_class(bench))),
     ("snapshots", |bench| Box::pin(snapshots::run(bench))),
+    ("provision", |bench| Box::pin(provision::backlog(bench))),
+    ("topology", |bench| Box::pin(provision::among_nodes(bench))),
     ("attach", |bench| Box::pin(attach::run(bench))),
     ("sigterm", |bench| Box::pin(hand_over::sigterm(bench))),
     ("sigkill", |bench| Box::pin(hand_over::sigkill(bench))),

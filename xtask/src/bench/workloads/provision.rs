@@ -1,0 +1,123 @@
+//! A backlog of claims and then of released volumes, and claims in zones of few or many nodes.
+
+use anyhow::Result;
+use outrigger_testkit::{
+    Controllers, Site,
+    driver::{ControllerCapability::CreateDeleteVolume, Profile},
+    merge,
+};
+use serde_json::{Value, json};
+
+use super::attach::is_gone;
+use crate::bench::{
+    Bench,
+    contender::{Entrant::*, Lineup, Program},
+    figures::{Figures, Metric::*},
+    for_each,
+    measure::{Goal, mebibytes},
+    table::{Table, Target::*},
+};
+
+const PROVISIONER: Lineup = Lineup { roles: &["provisioner"], programs: &[Program::PROVISIONER] };
+
+const CLAIMS: usize = 500;
+const ZONES: usize = 3;
+
+const CREATES: Table = Table {
+    title: "Volumes provisioned",
+    yardstick: Tuned,
+    targets: &[(Rate, Times(1.0)), (Cpu, OneIn(4.0))],
+};
+const DELETES: Table = Table { title: "Volumes deleted", ..CREATES };
+const AMONG_NODES: [(usize, Table); 2] = [
+    (20, Table { title: "Volumes provisioned with topology and capacity, 20 nodes", ..CREATES }),
+    (
+        2000,
+        Table { title: "Volumes provisioned with topology and capacity, 2,000 nodes", ..CREATES },
+    ),
+];
+
+pub async fn backlog(bench: &mut Bench) -> Result<()> {
+    for contender in bench.turns(&PROVISIONER, &[Outrigger, Tuned, Stock]) {
+        let (site, count) = (empty_site(false).await?, bench.backlog(&contender, CLAIMS));
+        let goal = |is_done| Goal { collection: Site::VOLUMES.into(), count, is_done };
+        let start = async || contender.start(&site);
+
+        for_each(count, async |index| order(&site, index, json!({})).await).await?;
+        bench.record(&CREATES, &contender, goal(&exists).backlog(&site.api, start).await?);
+
+        let volumes = site.api.list(Site::VOLUMES).await?;
+        for_each(count, async |index| release(&site, &volumes[index]).await).await?;
+        bench.record(&DELETES, &contender, goal(&is_gone).backlog(&site.api, start).await?);
+    }
+    Ok(())
+}
+
+/// The claims come after the start, so that listing the nodes is not counted as their cost.
+pub async fn among_nodes(bench: &mut Bench) -> Result<()> {
+    for (nodes, table) in &AMONG_NODES {
+        for contender in bench.turns(&PROVISIONER, &[Outrigger, Tuned]) {
+            let (site, nodes, count) =
+                (empty_site(true).await?, bench.scaled(*nodes), bench.scaled(CLAIMS));
+            let node = |index: usize| format!("node-{}", index % nodes);
+            for_each(nodes, async |n| site.node(&node(n), &format!("zone-{}", n % ZONES)).await)
+                .await?;
+            site.storage_class("late", json!({"volumeBindingMode": "WaitForFirstConsumer"}))
+                .await?;
+            let team = contender.start_tracking_capacity(&site)?;
+            team.settle().await?;
+
+            let scheduled = |index| {
+                let annotations =
+                    json!({"volume.kubernetes.io/selected-node": site.own(&node(index))});
+                json!({"metadata": {"annotations": annotations}, "spec": {"storageClassName": site.own("late")}})
+            };
+            let orders =
+                async || for_each(count, async |i| order(&site, i, scheduled(i)).await).await;
+            let goal = Goal { collection: Site::VOLUMES.into(), count, is_done: &exists };
+            let cpu_before = team.cpu()?;
+            let (times, ()) = goal.time(&site.api, orders).await?;
+            team.settle().await?;
+            let figures = Figures::default()
+                .with(Objects, count as f64)
+                .with(Rate, count as f64 / times.into_iter().fold(0.0, f64::max))
+                .with(Cpu, (team.cpu()? - cpu_before).as_secs_f64() * 1e3 / count as f64)
+                .with(Memory, mebibytes(team.peak_memory()?));
+            team.dismiss();
+            bench.record(table, &contender, figures);
+        }
+    }
+    Ok(())
+}
+
+async fn empty_site(has_topology: bool) -> Result<Site> {
+    let (controller, capacity) = (Some(vec![CreateDeleteVolume]), (1 << 50, None));
+    let profile = Profile { controller, has_topology, capacity, ..Profile::default() };
+    PROVISIONER.site(Controllers::Absent, profile).await
+}
+
+/// A claim as the controller manager hands it over.
+async fn order(site: &Site, index: usize, patch: Value) -> Result<()> {
+    let annotations = json!({"volume.kubernetes.io/storage-provisioner": site.driver.name()});
+    let claim = json!({"metadata": {"annotations": annotations}});
+    site.order(&format!("claim-{index}"), merge(claim, patch)).await.map(drop)
+}
+
+/// Does the controller manager's part of a claim's deletion ahead of time.
+async fn release(site: &Site, volume: &Value) -> Result<()> {
+    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
+    let claim = site.claim_path(&text(&volume["spec"]["claimRef"]["name"]));
+    site.api.patch(&claim, json!({"metadata": {"finalizers": null}})).await?;
+    site.api.delete(&claim).await?;
+    let path = format!("{}/{}", Site::VOLUMES, text(&volume["metadata"]["name"]));
+    let provisioners = ["external-provisioner.volume.kubernetes.io/finalizer"];
+    site.api.patch(&path, json!({"metadata": {"finalizers": provisioners}})).await?;
+    site.api
+        .patch(&format!("{path}/status"), json!({"status": {"phase": "Released"}}))
+        .await
+        .map(drop)
+}
+
+fn exists(_: &str, _: &Value) -> bool {
+    true
+}
