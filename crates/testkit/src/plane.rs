@@ -91,6 +91,8 @@ impl ControlPlane {
                     write("tokens.csv", format!("{token},admin,admin,system:masters"))?
                 ),
                 "--authorization-mode=RBAC".into(),
+                // Drivers' manifests ask for it.
+                "--allow-privileged".into(),
                 "--service-account-issuer=outrigger-testkit".into(),
                 format!(
                     "--service-account-key-file={}",

@@ -108,3 +108,11 @@ fn a_live_object_comes_with_advice_and_its_pods_are_left_alone() {
     let owned = merge(pod(containers), json!({"metadata": {"ownerReferences": [{}]}})).to_string();
     assert_eq!(migrate(&owned, &[]).stdout, owned);
 }
+
+#[test]
+fn variables_that_double_at_each_step_are_not_expanded() {
+    let double =
+        |n: usize| json!({"name": format!("V{n}"), "value": format!("x$(V{0})$(V{0})", n - 1)});
+    let env: Value = (1..100).map(double).collect();
+    assert_eq!(merged([sidecar("csi-resizer", json!({"env": env}))], &[])[0]["env"], env);
+}

@@ -12,7 +12,7 @@ use procfs::{
     process::{FDTarget, Process},
 };
 
-use super::{Findings, running_settings};
+use super::{Findings, Grade, running_settings};
 use crate::{cli::Settings, http};
 
 pub async fn check_driver(settings: &Settings, findings: &mut Findings) -> Option<Driver> {
@@ -40,6 +40,7 @@ pub async fn check_driver(settings: &Settings, findings: &mut Findings) -> Optio
                 "Check that the driver's container runs, that --csi-address is its socket in a \
                  shared volume, and that this user may write to the socket.",
             );
+            findings.note(Grade::Warn, "capabilities", "unknown, so the checks below assume all");
             None
         }
     }

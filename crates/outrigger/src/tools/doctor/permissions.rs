@@ -127,8 +127,10 @@ fn provisioner(grant: &mut Grant, options: &provisioner::Options, driver: &Drive
         grant.only_for(CLASSES).on(AttributesClass, &[Get]);
     }
     if driver.can(Capability::Snapshot) {
-        let mut grant = grant.only_for("restoring snapshots");
-        grant.on(Snapshot, &[Get, List, Watch, Update]).on(SnapshotContent, &[Get]);
+        grant.only_for("restoring snapshots").on(Snapshot, &[Get]).on(SnapshotContent, &[Get]);
+        grant
+            .only_for("protecting a snapshot during a restore")
+            .on(Snapshot, &[List, Watch, Update]);
     }
     if options.cross_namespace {
         grant.on(ReferenceGrant, &[Get, List, Watch]);

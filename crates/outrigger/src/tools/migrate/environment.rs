@@ -10,6 +10,9 @@ use crate::tools::{items, text};
 /// Stands for the pod's namespace, which a manifest need not state.
 pub const OWN_NAMESPACE: &str = "(own namespace)";
 
+/// Variables can refer to each other and double at each step. No flag needs more than this.
+const MAX_EXPANSION: usize = 4096;
+
 /// The variables that only the roles which need them look at.
 const READ: [&str; 3] = ["NAMESPACE", "NODE_NAME", "POD_NAME"];
 
@@ -37,11 +40,14 @@ impl Variables {
 
     /// `None` if a reference has a value that only the cluster knows.
     pub fn expand(&self, text: &str) -> Option<String> {
-        let mut is_known = true;
+        let (mut is_known, mut length) = (true, 0);
         let expanded = substitute(text, |name| {
             let value = self.values.get(name);
             is_known &= value.map_or(!self.has_others, Option::is_some);
-            value.cloned().flatten()
+            let value = value?.as_ref()?;
+            length += value.len();
+            is_known &= length <= MAX_EXPANSION;
+            is_known.then(|| value.clone())
         });
         is_known.then_some(expanded)
     }
