@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::{
     Memory, Options, ROLE, claims, content_key, dynamic_key, event,
@@ -17,7 +17,8 @@ use crate::{
     views::{
         Key,
         snapshot::{
-            ContentStatus, Form, Snapshot, SnapshotContent, SnapshotSource, SnapshotStatus,
+            ContentStatus, Form, ONE_SOURCE, Snapshot, SnapshotContent, SnapshotSource,
+            SnapshotStatus,
         },
     },
 };
@@ -32,7 +33,7 @@ pub fn fulfil(
     memory: &mut Memory,
     cx: &mut Context,
 ) -> Attempt {
-    let invalid = || Cause::Invalid.because("spec.source must have exactly one field set");
+    let invalid = || Cause::Invalid.because(ONE_SOURCE);
     let (source, key) = (snapshot.source.as_ref().ok_or_else(invalid)?, content_key(snapshot));
     let Some(content) = snapshot.form.get::<SnapshotContent>(cx, &key)? else {
         return create(options, snapshot, source, &key, memory, cx);
@@ -121,7 +122,7 @@ fn prepare(
     order: &Order,
     memory: &mut Memory,
     cx: &mut Context,
-) -> Plan<serde_json::Value> {
+) -> Plan<Value> {
     protect(snapshot, order.class.is_disposable, Some(&order.class.meta.key), cx)?;
     claims::hold(snapshot, cx)?;
     memory.is_creating = true;

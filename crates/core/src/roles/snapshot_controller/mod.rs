@@ -20,7 +20,7 @@ use crate::{
     time::Instant,
     views::{
         Claim, Key, Kind, Scope,
-        snapshot::{Form, Snapshot, SnapshotContent, SnapshotSource, names},
+        snapshot::{Form, ONE_SOURCE, Snapshot, SnapshotContent, SnapshotSource, names},
     },
 };
 
@@ -178,7 +178,7 @@ fn protect_content(content: &SnapshotContent, cx: &mut Context) -> Plan {
     }
     if content.source.is_none() {
         let reason = form.pick("ContentValidationError", "GroupContentValidationError");
-        let message = "spec.source must have exactly one field set".into();
+        let message = ONE_SOURCE.into();
         cx.warn(Event::new(ROLE, names.content, &content.meta, Tone::Warning, reason, message));
         return Err(Reason::Invalid.into());
     }

@@ -24,7 +24,7 @@ impl Refusal {
     }
 }
 
-type Prepared = Result<Call, Refusal>;
+pub type Prepared = Result<Call, Refusal>;
 
 pub fn purpose(call: &Call) -> Purpose {
     match call.method() {
@@ -74,20 +74,21 @@ pub fn look(
         Form::Single => Operation::ListSnapshots { snapshot: handle },
         Form::Group => Operation::GetGroupSnapshot { group: handle, snapshots: members(content) },
     };
-    let secret = match class(content, cx)? {
-        _ if !content.is_pre_provisioned() => content.secret.clone(),
+    if !content.is_pre_provisioned() {
+        return Ok(prepare(options, operation, content.secret.clone()));
+    }
+    let call = class(content, cx)?.and_then(|class| {
+        let token = format!("{}content.name", form.names().stem);
+        let tokens = Tokens { anywhere: &[(&token, content.meta.key.name())], in_name: &|_| None };
+        let purpose = form.pick("snapshotter-list", "group-snapshotter-get");
+        let secret = class.map_or(Ok(None), |class| tokens.secret(&class.parameters, purpose));
+        prepare(options, operation.clone(), secret)
+    });
+    Ok(match call {
         // A deletion needs no class.
-        Err(_) if is_leaving(content) => content.secret.clone(),
-        Err(refusal) => return Ok(Err(refusal)),
-        Ok(None) => Ok(None),
-        Ok(Some(class)) => {
-            let token = format!("{}content.name", form.names().stem);
-            let anywhere = &[(&*token, content.meta.key.name())];
-            let purpose = form.pick("snapshotter-list", "group-snapshotter-get");
-            Tokens { anywhere, in_name: &|_| None }.secret(&class.parameters, purpose)
-        }
-    };
-    Ok(prepare(options, operation, secret))
+        Err(_) if is_leaving(content) => prepare(options, operation, content.secret.clone()),
+        call => call,
+    })
 }
 
 pub fn delete(options: &Options, content: &SnapshotContent, handle: &str) -> Prepared {

@@ -20,6 +20,8 @@ pub struct Memory {
     pub is_unsure: bool,
     /// Whether nothing is left in the driver that could be deleted.
     pub is_gone: bool,
+    /// Whether the driver refused to tell of a pre-provisioned snapshot that is to be deleted.
+    pub cannot_look: bool,
     /// What has yet to be written of the last call.
     pub report: Option<Report>,
     answer: Option<(Purpose, CallResult)>,
@@ -77,18 +79,21 @@ impl Memory {
         let is_nonsense = !has_handle && matches!(error, Some(CallError::Nonsense(_)));
         self.nonsense = if is_nonsense { self.nonsense + 1 } else { 0 };
         let gives_up = self.nonsense >= MAX_NONSENSE && is_leaving(content);
-        let code = error.as_ref().and_then(CallError::answer);
         match purpose {
             Purpose::Create => {
                 let doubt = error.as_ref().map_or(Some(false), |error| doubt(error, has_handle));
                 self.is_unsure = doubt.unwrap_or(self.is_unsure) && !gives_up;
             }
             Purpose::Look => {
-                let is_absent = matches!(code, Some(Code::NotFound | Code::InvalidArgument));
-                let was_asked_to_delete = self.wish.as_ref().is_some_and(|wish| wish.1);
-                self.is_gone = gives_up || (is_absent && was_asked_to_delete);
+                self.cannot_look =
+                    is_leaving(content) && error.as_ref().is_some_and(CallError::is_final);
             }
-            Purpose::Delete => self.is_gone = error.is_none(),
+            Purpose::Delete => {
+                // A handle that the driver has never confirmed may simply be mistyped.
+                let code = error.as_ref().and_then(CallError::answer);
+                let is_unknown = matches!(code, Some(Code::NotFound | Code::InvalidArgument));
+                self.is_gone = error.is_none() || (is_unknown && !has_handle);
+            }
         }
 
         let fault = error.map(|error| match gives_up {

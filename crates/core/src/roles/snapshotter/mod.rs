@@ -7,24 +7,26 @@
 mod calls;
 mod memory;
 mod reply;
+mod writes;
 
 use std::time::Duration;
 
-use serde_json::json;
 use tracing::warn;
 
-use self::{calls::Refusal, memory::Memory};
+use self::{
+    calls::{Prepared, Refusal},
+    memory::Memory,
+    writes::{assume_ready, delete_failure, record, refuse, set_marker, write_status},
+};
 use crate::{
     api::Feed,
     csi::{Call, CallResult, Capability, Driver},
-    engine::{
-        Assignment, Context, Election, Event, Needs, Plan, Planner, Reason, Step, Tone, Tuning,
-    },
+    engine::{Assignment, Context, Election, Needs, Plan, Planner, Reason, Step, Tuning},
     roles::Role,
     time::Instant,
     views::{
         Kind,
-        snapshot::{ContentSource, ContentStatus, Failure, Form, SnapshotContent, nanoseconds},
+        snapshot::{ContentSource, ContentStatus, Form, ONE_SOURCE, SnapshotContent},
     },
 };
 
@@ -138,7 +140,7 @@ impl Snapshotter {
     fn refresh(&self, memory: &mut Memory, content: &SnapshotContent, cx: &mut Context) -> Plan {
         let call = match (volumes(content), &content.source, &content.status.handle) {
             (Some(volumes), ..) => calls::create(&self.0, content, volumes, cx)?,
-            (_, None, _) => Err(Refusal::invalid("spec.source must have exactly one field set")),
+            (_, None, _) => Err(Refusal::invalid(ONE_SOURCE)),
             (_, Some(ContentSource::Existing { handle, .. }), _) | (.., Some(handle)) => {
                 if content.form == Form::Single && !cx.driver.can(Capability::ListSnapshots) {
                     return assume_ready(content, handle, cx);
@@ -147,18 +149,8 @@ impl Snapshotter {
             }
             (.., None) => return Err(Reason::Group.into()),
         };
-        match call {
-            Ok(call) => send(call, memory, content, cx),
-            Err(Refusal(reason, cause)) => {
-                let purpose =
-                    if volumes(content).is_some() { Purpose::Create } else { Purpose::Look };
-                let warning = warning(content, purpose, content.status.handle.is_none(), &cause);
-                let status = failed(content.status.clone(), &warning.1, cx);
-                write_status(content, &status, cx)?;
-                cx.warn(event(content, warning));
-                Err(reason.into())
-            }
-        }
+        let purpose = if volumes(content).is_some() { Purpose::Create } else { Purpose::Look };
+        send(call, purpose, memory, content, cx)
     }
 
     fn finalize(&self, memory: &mut Memory, content: &SnapshotContent, cx: &mut Context) -> Plan {
@@ -170,17 +162,18 @@ impl Snapshotter {
                 write_status(content, &ContentStatus::default(), cx)?;
             }
         } else if content.is_disposable && !is_member(content) {
-            match &content.status.handle {
-                Some(handle) => match calls::delete(&self.0, content, handle) {
-                    Ok(call) => return send(call, memory, content, cx),
-                    Err(Refusal(reason, cause)) => {
-                        cx.warn(event(content, warning(content, Purpose::Delete, false, &cause)));
-                        return Err(reason.into());
-                    }
-                },
-                // Only the driver can tell whether it is part of a group.
-                None if content.is_pre_provisioned() => return self.refresh(memory, content, cx),
-                None => {}
+            let handle = match (&content.status.handle, &content.source) {
+                (Some(handle), _) => Some(handle),
+                // Only the driver can tell whether it is part of a group, so it is asked first.
+                (_, Some(ContentSource::Existing { .. })) if !memory.cannot_look => {
+                    return self.refresh(memory, content, cx);
+                }
+                (_, Some(ContentSource::Existing { handle, .. })) => Some(handle),
+                _ => None,
+            };
+            if let Some(handle) = handle {
+                let call = calls::delete(&self.0, content, handle);
+                return send(call, Purpose::Delete, memory, content, cx);
             }
         }
         let patch = content.meta.finalizer_patch(&[], &[names.content_finalizer]);
@@ -208,104 +201,25 @@ fn is_leaving(content: &SnapshotContent) -> bool {
     content.meta.is_deleting && (content.is_released || is_stray)
 }
 
-fn send(call: Call, memory: &mut Memory, content: &SnapshotContent, cx: &mut Context) -> Plan {
+fn send(
+    call: Prepared,
+    purpose: Purpose,
+    memory: &mut Memory,
+    content: &SnapshotContent,
+    cx: &mut Context,
+) -> Plan {
+    let call = match call {
+        Ok(call) => call,
+        Err(refusal) => return refuse(refusal, purpose, content, cx),
+    };
     memory.await_turn(&call, is_leaving(content), cx.now.instant)?;
     cx.worker(Role::Snapshotter)?;
     // Without its Secret the call fails before it leaves, and needs no marker.
     let secret = call.secret.as_ref().map(|secret| cx.check_secret(secret)).transpose()?;
-    let may_take = calls::purpose(&call) == Purpose::Create && content.status.handle.is_none();
+    let may_take = purpose == Purpose::Create && content.status.handle.is_none();
     if may_take && secret.is_none_or(|secret| secret.is_ok()) {
         set_marker(content, true, cx)?;
     }
     cx.confirm(content.form.names().content, &content.meta.key)?;
     Err(Step::Call(vec![call], Vec::new()))
-}
-
-/// Writes what the last call has shown. The status comes first, since the marker stands in for it.
-fn record(memory: &mut Memory, content: &SnapshotContent, cx: &mut Context) -> Plan {
-    let Some(report) = &memory.report else { return Ok(()) };
-    let mut status = content.status.clone();
-    report.found.iter().for_each(|found| status.advance(found));
-    let warning = report.fault.as_ref();
-    let warning =
-        warning.map(|cause| self::warning(content, report.purpose, report.is_first, cause));
-    if let Some((_, message)) = warning.as_ref().filter(|_| report.purpose != Purpose::Delete) {
-        status = failed(status, message, cx);
-    }
-    write_status(content, &status, cx)?;
-    if report.purpose == Purpose::Create {
-        set_marker(content, memory.is_unsure, cx)?;
-    }
-    warning.into_iter().for_each(|warning| cx.emit(event(content, warning)));
-    memory.report = None;
-    Ok(())
-}
-
-/// For a driver that cannot be asked.
-fn assume_ready(content: &SnapshotContent, handle: &str, cx: &mut Context) -> Plan {
-    let (handle, created) = (Some(handle.into()), Some(nanoseconds(Some(cx.now.wall))));
-    let found = ContentStatus { handle, created, ready: Some(true), ..ContentStatus::default() };
-    let mut status = content.status.clone();
-    status.advance(&found);
-    write_status(content, &status, cx)
-}
-
-/// The marker comes with the finalizer, which upstream's controller adds only some time later.
-fn set_marker(content: &SnapshotContent, is_wanted: bool, cx: &Context) -> Plan {
-    let names = content.form.names();
-    let needed = is_wanted.then_some(names.content_finalizer);
-    let mut patch = content.meta.finalizer_patch(needed.as_slice(), &[]);
-    if content.is_marked != is_wanted {
-        patch.get_or_insert_default()["metadata"]["annotations"] =
-            json!({names.marker: is_wanted.then_some("yes")});
-    }
-    cx.patch(names.content, &content.meta, patch)
-}
-
-fn write_status(content: &SnapshotContent, status: &ContentStatus, cx: &Context) -> Plan {
-    cx.patch_status(content.form.names().content, &content.meta, content.status_patch(status))
-}
-
-/// Upstream's controller notices an error only if `readyToUse` comes with it.
-fn failed(status: ContentStatus, message: &str, cx: &Context) -> ContentStatus {
-    match status.is_ready() {
-        true => status,
-        false => ContentStatus {
-            ready: Some(false),
-            error: Some(Failure::new(message, cx.now)),
-            ..status
-        },
-    }
-}
-
-fn delete_failure(content: &SnapshotContent) -> &'static str {
-    content.form.pick("SnapshotDeleteError", "GroupSnapshotDeleteError")
-}
-
-/// A reason and a message.
-type Warning = (&'static str, String);
-
-fn warning(content: &SnapshotContent, purpose: Purpose, is_first: bool, cause: &str) -> Warning {
-    let form = content.form;
-    let reason = match purpose {
-        Purpose::Delete => delete_failure(content),
-        Purpose::Create if is_first => {
-            form.pick("SnapshotCreationFailed", "GroupSnapshotCreationFailed")
-        }
-        _ => form.pick(
-            "SnapshotContentCheckandUpdateFailed",
-            "GroupSnapshotContentCheckandUpdateFailed",
-        ),
-    };
-    let verb = match purpose {
-        Purpose::Create => "create",
-        Purpose::Look => "check",
-        Purpose::Delete => "delete",
-    };
-    (reason, format!("Failed to {verb} the {}: {cause}", form.names().noun))
-}
-
-fn event(content: &SnapshotContent, (reason, message): Warning) -> Event {
-    let kind = content.form.names().content;
-    Event::new(Role::Snapshotter, kind, &content.meta, Tone::Warning, reason, message)
 }

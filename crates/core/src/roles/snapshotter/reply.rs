@@ -1,5 +1,7 @@
 //! Checks what the driver says of a snapshot, and puts it in the terms of a content's status.
 
+use std::collections::BTreeSet;
+
 use super::volumes;
 use crate::{
     csi::{CallError, Code, GroupSnapshotState, Reply, SnapshotState},
@@ -56,7 +58,8 @@ fn single(state: SnapshotState) -> ContentStatus {
 fn group(state: GroupSnapshotState, volumes: Option<&[String]>) -> (ContentStatus, Option<String>) {
     let GroupSnapshotState { handle, mut members, created, is_ready } = state;
     members.retain(|member| !member.handle.is_empty() && !member.volume.is_empty());
-    let (has, asked) = (members.len(), volumes.map_or(0, <[_]>::len));
+    let has = BTreeSet::from_iter(members.iter().map(|member| &member.volume)).len();
+    let asked = BTreeSet::from_iter(volumes.unwrap_or_default()).len();
     let defect = (is_ready && has < asked)
         .then(|| format!("it has a snapshot ID and a source for {has} of {asked} volumes"));
     let member = |state: SnapshotState| Member {
@@ -70,4 +73,26 @@ fn group(state: GroupSnapshotState, volumes: Option<&[String]>) -> (ContentStatu
     let is_ready = is_ready && defect.is_none();
     let whole = single(SnapshotState { handle, created, is_ready, ..SnapshotState::default() });
     (ContentStatus { members, ..whole }, defect)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_group_that_lacks_a_volume_is_not_ready_but_can_be_deleted() {
+        let member = |volume: &str| SnapshotState {
+            handle: "m".into(),
+            volume: volume.into(),
+            ..SnapshotState::default()
+        };
+        for (sources, is_whole) in [(["a", "b"], true), (["a", "a"], false), (["a", ""], false)] {
+            let members = sources.map(member).into();
+            let state =
+                GroupSnapshotState { handle: "g".into(), members, created: None, is_ready: true };
+            let (found, defect) = group(state, Some(&["a".into(), "b".into()]));
+            assert_eq!((found.is_ready(), defect.is_none()), (is_whole, is_whole), "{sources:?}");
+            assert_eq!(found.handle.as_deref(), Some("g"));
+        }
+    }
 }

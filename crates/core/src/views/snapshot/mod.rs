@@ -24,6 +24,9 @@ pub use target::Target;
 use super::{Scope, View};
 use crate::time::Now;
 
+/// What is wrong with a snapshot or a content that has no `source`.
+pub const ONE_SOURCE: &str = "spec.source must have exactly one field set";
+
 /// A view that has a group form.
 pub trait Formed: View + 'static {
     type Group: View + Deref<Target = Self>;

@@ -74,7 +74,7 @@ async fn trap_a_create_that_timed_out_is_finished_and_then_deleted() -> Result<(
     lab.pins_claim(true).await?;
 
     lab.driver.script(CREATE, [Answer::Normal]);
-    lab.discard(&snapshot, &content).await?;
+    lab.leaves_nothing(&snapshot, &content).await?;
     assert_eq!(lab.count(Method::DeleteSnapshot), 1);
     lab.pins_claim(false).await
 }
@@ -88,13 +88,12 @@ async fn trap_a_success_that_comes_after_the_deletion_is_acted_on() -> Result<()
     let (snapshot, content) = lab.ask("s", "k").await?;
     lab.driver.receives(CREATE, 1).await?;
     snapshot.delete().await?;
-    lab.sends("delete volumesnapshotcontents", 1).await?;
+    content.going().await?;
     content.waits(&outrigger, "driver").await?;
 
     lab.driver.release(CREATE);
-    snapshot.gone().await?;
+    lab.leaves_nothing(&snapshot, &content).await?;
     assert_eq!((lab.count(CREATE), lab.count(Method::DeleteSnapshot)), (1, 1));
-    assert_eq!(lab.driver.snapshots(), [""; 0]);
     Ok(())
 }
 
@@ -252,7 +251,5 @@ async fn trap_a_missing_secret_or_class_is_named_and_keeps_the_finalizer() -> Re
     assert_eq!(lab.driver.snapshots().len(), 1);
 
     lab.secret("login", "open-sesame").await?;
-    snapshot.gone().await?;
-    assert_eq!(lab.driver.snapshots(), [""; 0]);
-    Ok(())
+    lab.leaves_nothing(&snapshot, &content).await
 }

@@ -79,9 +79,7 @@ async fn trap_a_pending_claim_keeps_the_data_is_named_and_wakes_the_deletion() -
     content.until(json!({"metadata": {"deletionTimestamp": null, "annotations": null}})).await?;
 
     lab.set_status("copy", json!({"phase": "Bound"})).await?;
-    snapshot.gone().await?;
-    assert_eq!(lab.driver.snapshots(), [""; 0]);
-    Ok(())
+    lab.leaves_nothing(&snapshot, &content).await
 }
 
 #[tokio::test]

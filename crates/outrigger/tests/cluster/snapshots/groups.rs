@@ -157,10 +157,9 @@ async fn trap_a_group_that_is_deleted_before_it_is_bound_leaves_nothing() -> Res
     let (group, whole) = ask(&lab).await?;
     lab.driver.receives(CREATE, 1).await?;
     group.delete().await?;
-    lab.sends("delete volumegroupsnapshotcontents", 1).await?;
+    whole.going().await?;
     lab.driver.release(CREATE);
-    group.gone().await?;
-    assert!(!whole.exists().await? && lab.driver.snapshots().is_empty());
+    lab.leaves_nothing(&group, &whole).await?;
     assert_eq!(lab.count(Method::DeleteGroupSnapshot), 1);
     Ok(())
 }

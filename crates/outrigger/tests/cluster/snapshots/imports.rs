@@ -91,8 +91,20 @@ async fn an_import_of_a_handle_that_does_not_exist_says_so_and_can_be_deleted() 
     let content = lab.import("s", json!({})).await?;
     let snapshot = lab.ask_for_content("s", &content).await?;
     snapshot.fails("the driver lists no snapshot s").await?;
-    lab.discard(&snapshot, &content).await?;
-    assert_eq!(lab.count(Method::DeleteSnapshot), 0);
+    lab.driver.script(Method::DeleteSnapshot, [Code::InvalidArgument.into()]);
+    lab.discard(&snapshot, &content).await
+}
+
+#[tokio::test]
+async fn an_import_that_the_driver_refuses_to_list_is_deleted_all_the_same() -> Result<()> {
+    let lab = with_backend_snapshot("").await?;
+    let refusals = [Code::Unavailable.into(), Code::InvalidArgument.into()];
+    lab.driver.script(Method::ListSnapshots, refusals);
+    let content = lab.import("s", saved_metadata()).await?;
+    content.delete().await?;
+    let _outrigger = lab.run(&[QUICK])?;
+    content.gone().await?;
+    assert_eq!((lab.count(Method::ListSnapshots), lab.driver.snapshots().len()), (2, 0));
     Ok(())
 }
 
@@ -112,7 +124,10 @@ async fn trap_deleting_a_snapshot_that_names_anothers_content_leaves_that_alone(
     let lab = with_backend_snapshot("").await?;
     let _outrigger = lab.run(&[])?;
     let (_, dynamic) = lab.take("owner", "k").await?;
-    let of_earlier_namesake = json!({"spec": {"volumeSnapshotRef": {"uid": "earlier"}}});
+    let of_earlier_namesake = json!({
+        "metadata": {"finalizers": [single().content_finalizer]},
+        "spec": {"volumeSnapshotRef": {"uid": "earlier"}},
+    });
     let imported = lab.import("s", of_earlier_namesake).await?;
 
     for (name, content, fault) in [
@@ -127,7 +142,6 @@ async fn trap_deleting_a_snapshot_that_names_anothers_content_leaves_that_alone(
         let metadata = content.get().await?["metadata"].take();
         assert!(metadata["deletionTimestamp"].is_null() && metadata["annotations"].is_null());
     }
-    imported.holds(&[single().content_finalizer]).await?;
     assert_eq!(lab.driver.snapshots().len(), 2);
     Ok(())
 }

@@ -149,9 +149,12 @@ impl Studio {
         self.driver.calls(method).len()
     }
 
-    /// Deletes a snapshot, and checks that nothing is left of it.
     async fn discard(&self, snapshot: &Item, content: &Item) -> Result<()> {
         snapshot.delete().await?;
+        self.leaves_nothing(snapshot, content).await
+    }
+
+    async fn leaves_nothing(&self, snapshot: &Item, content: &Item) -> Result<()> {
         snapshot.gone().await?;
         ensure!(!content.exists().await?, "the content outlives its snapshot");
         ensure!(self.driver.snapshots().is_empty(), "{:?} leaked", self.driver.snapshots());
@@ -216,6 +219,10 @@ impl Item {
 
     async fn delete(&self) -> Result<()> {
         self.api.delete(&self.path).await.map(drop)
+    }
+
+    async fn going(&self) -> Result<()> {
+        self.until(json!({"metadata": {"deletionGracePeriodSeconds": 0}})).await.map(drop)
     }
 
     async fn gone(&self) -> Result<()> {

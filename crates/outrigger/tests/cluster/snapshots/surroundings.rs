@@ -21,6 +21,7 @@ async fn crds_that_come_and_go_pause_only_what_needs_them() -> Result<()> {
     invalid_objects_are_reported_and_can_be_deleted(&lab).await?;
     lab.discard(&snapshot, &content).await?;
 
+    a_bound_content_of_any_driver_gets_its_finalizer(&lab).await?;
     groups_work_in_the_older_version(&lab).await?;
     crds::remove(&lab.api, &[crds::GROUPS, crds::SNAPSHOTS].concat()).await?;
     outrigger.shows("outrigger_role_paused{reason=\"api\",role=\"snapshotter\"} 1").await?;
@@ -42,6 +43,15 @@ async fn invalid_objects_are_reported_and_can_be_deleted(lab: &Studio) -> Result
         item.gone().await?;
     }
     Ok(())
+}
+
+/// On a shared control plane, other tests' controllers would write this too, and miscount.
+async fn a_bound_content_of_any_driver_gets_its_finalizer(lab: &Studio) -> Result<()> {
+    let spec = json!({"driver": "other.csi.test", "volumeSnapshotRef": {"uid": "absent"}});
+    let content = lab.import("copied-in", json!({"spec": spec})).await?;
+    content.holds(&[single().content_finalizer]).await?;
+    content.delete().await?;
+    content.set_finalizers(&[]).await
 }
 
 async fn groups_work_in_the_older_version(lab: &Studio) -> Result<()> {
