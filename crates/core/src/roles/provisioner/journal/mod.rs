@@ -32,6 +32,8 @@ pub struct Journal {
     waiting: BTreeSet<Ref>,
     last_written: usize,
     next_review: Instant,
+    /// When to read every page once more, for a write that the last leader had on its way.
+    second_look: Option<Instant>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

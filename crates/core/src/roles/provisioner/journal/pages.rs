@@ -22,7 +22,7 @@ pub const PAGE_SIZE: usize = 255 << 10;
 /// After this long without a write, a page's entries may have been finished by someone else.
 const UNATTENDED: SignedDuration = SignedDuration::from_hours(1);
 const HEARTBEAT: SignedDuration = SignedDuration::from_mins(10);
-/// The longest time until an entry that an operator has dropped is noticed.
+/// The longest time until someone else's write is noticed. It outlasts any request.
 const REVIEW: Duration = Duration::from_secs(60);
 
 pub struct Page {
@@ -83,7 +83,7 @@ impl Journal {
         let synced = self.sync(options, cx);
         let now = cx.now.instant;
         let next = match cx.unless_denied(synced)? {
-            Some(()) if self.entries.is_empty() => None,
+            Some(()) if self.entries.is_empty() => self.second_look,
             Some(()) => Some(self.next_review),
             None => {
                 self.access = Access::Denied;
@@ -108,7 +108,7 @@ impl Journal {
             self.take_in(self.pages.len() - 1, cx)?;
         }
         if self.access == Access::Unread {
-            self.access = Access::Open;
+            (self.access, self.second_look) = (Access::Open, Some(cx.now.instant + REVIEW));
         }
         let mut has_moved = false;
         for index in 0..self.pages.len() {
@@ -136,6 +136,10 @@ impl Journal {
             }
         }
         self.access = Access::Open;
+        if self.second_look.is_some_and(|at| at <= cx.now.instant) {
+            self.pages.iter().try_for_each(|page| cx.confirm(Kind::Lease, &page.key))?;
+            self.second_look = None;
+        }
         if self.next_review <= cx.now.instant {
             let parked = self.entries.values().filter(|entry| entry.is_parked);
             for index in parked.filter_map(|entry| entry.page) {
