@@ -16,6 +16,7 @@ async fn the_demo_ends_in_one_cloud_call_and_ctrl_c_leaves_nothing() -> Result<(
     assert!(output.status.success(), "{text}{}", String::from_utf8_lossy(&output.stderr));
     assert!(text.contains("changes the volume: 2Gi, iops=16000"), "{text}");
     assert!(text.contains("2 driver calls, 1 cloud call."), "{text}");
+    assert!(text.contains(r#"The restored volume holds "Monday"."#), "{text}");
     assert!(text.contains(r#"holds "Friday", and its snapshot "Monday""#), "{text}");
 
     let scratch = Scratch::new()?;

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 
 use super::{
     CLAIM,
+    provision::Volume,
     timeline::{Field, Subject, Timeline},
 };
 
@@ -22,16 +23,12 @@ const CLAIM_FIELDS: &[Field] = &[
 const VOLUME_FIELDS: &[Field] =
     &[("capacity", "/spec/capacity/storage"), ("class", "/spec/volumeAttributesClassName")];
 
-pub async fn size_and_class(site: &Site) -> Result<()> {
+pub async fn size_and_class(site: &Site, Volume { path, handle }: &Volume) -> Result<()> {
     let Site { api, driver, .. } = site;
     let class = site.attributes_class("fast", json!({"iops": "16000"})).await?;
-    site.bound_claim(CLAIM, json!({}), json!({})).await?;
-    let (claim, volume) = (site.claim_path(CLAIM), site.volume_path(CLAIM));
-    for path in [&volume, &claim] {
-        api.until(path, json!({"status": {"phase": "Bound"}})).await?;
-    }
-    let claim = Subject::new(api, "claim", &claim, CLAIM_FIELDS).await?;
-    let volume = Subject::new(api, "volume", &volume, VOLUME_FIELDS).await?;
+    let earlier_calls = driver.all_calls().len();
+    let claim = Subject::new(api, "claim", &site.claim_path(CLAIM), CLAIM_FIELDS).await?;
+    let volume = Subject::new(api, "volume", path, VOLUME_FIELDS).await?;
 
     println!(
         "\nLike EBS, this cloud limits changes to a volume, and its driver merges calls within {:?}.\n",
@@ -50,7 +47,7 @@ pub async fn size_and_class(site: &Site) -> Result<()> {
         timeline.follow(api, claim, |c| has_both(&c["status"], "currentVolumeAttributesClassName")),
     )?;
 
-    let (calls, changes) = (driver.all_calls(), driver.cloud_changes());
+    let (calls, changes) = (driver.all_calls().split_off(earlier_calls), driver.cloud_changes());
     for call in &calls {
         let what = format!("receives {:?}: {}", call.method, asked(call.bytes, &call.parameters));
         timeline.note(call.at, "driver", what);
@@ -61,7 +58,7 @@ pub async fn size_and_class(site: &Site) -> Result<()> {
     }
     timeline.print();
     ensure!(changes.len() == 1, "the cloud was called {} times", changes.len());
-    let size = Quantity::from_bytes(driver.size(CLAIM)?);
+    let size = Quantity::from_bytes(driver.size(handle)?);
     println!("\nThe volume is {size}: {} driver calls, {} cloud call.", calls.len(), changes.len());
     Ok(())
 }

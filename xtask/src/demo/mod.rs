@@ -1,6 +1,7 @@
 //! A real control plane, a driver that behaves like EBS, and outrigger between them.
 
 mod change;
+mod provision;
 mod snapshot;
 mod timeline;
 
@@ -14,7 +15,7 @@ use outrigger_testkit::{
 
 use crate::cargo;
 
-const ROLES: &[&str] = &["resizer", "snapshotter", "snapshot-controller"];
+const ROLES: &[&str] = &["provisioner", "resizer", "snapshotter", "snapshot-controller"];
 const CLAIM: &str = "data";
 
 #[derive(clap::Args)]
@@ -34,16 +35,24 @@ pub async fn run(options: Options) -> Result<()> {
     crds::install(&plane.api().await?, &crds::SNAPSHOTS).await?;
     let profile = Profile {
         name: "demo.csi.test".into(),
-        controller: Some(vec![ExpandVolume, ModifyVolume, CreateDeleteSnapshot]),
+        controller: Some(vec![
+            CreateDeleteVolume,
+            ExpandVolume,
+            ModifyVolume,
+            CreateDeleteSnapshot,
+        ]),
         cloud: Some(Cloud::EBS),
         ..Profile::default()
     };
     let site = Site::new(plane, profile, ROLES).await?;
     let roles = format!("--roles={}", ROLES.join(","));
-    let mut outrigger = site.launch(&binary, &["run", &roles], site.plane.port)?;
+    let namespace = format!("--leader-election-namespace={}", site.namespace);
+    let mut outrigger = site.launch(&binary, &["run", &roles, &namespace], site.plane.port)?;
 
-    change::size_and_class(&site).await?;
-    snapshot::take(&site, CLAIM).await?;
+    let volume = provision::first(&site).await?;
+    change::size_and_class(&site, &volume).await?;
+    snapshot::take(&site, &volume.handle).await?;
+    provision::restore(&site).await?;
 
     outrigger.is_quiet = true;
     if options.keep {
