@@ -4,6 +4,7 @@ use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     Key,
+    selector::Affinity,
     wire::{Metadata, Wire},
 };
 use crate::csi::Segment;
@@ -16,7 +17,7 @@ pub struct Release {
     pub class: String,
     /// What its annotations say, if it has them: a Secret, or that it needs none.
     pub secret: Option<Option<Key>>,
-    terms: Vec<Term>,
+    affinity: Affinity,
 }
 
 #[derive(Default, Deserialize)]
@@ -26,46 +27,6 @@ struct Spec {
     node_affinity: Affinity,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Affinity {
-    required: Selector,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Selector {
-    node_selector_terms: Vec<Term>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Term {
-    match_expressions: Vec<Requirement>,
-}
-
-#[derive(Debug, Default, Deserialize)]
-#[serde(default)]
-struct Requirement {
-    key: String,
-    operator: String,
-    values: Vec<String>,
-}
-
-impl Requirement {
-    fn admits(&self, segment: &Segment) -> bool {
-        let value = segment.get(&self.key);
-        let is_listed = value.is_some_and(|value| self.values.contains(value));
-        match &*self.operator {
-            "In" => is_listed,
-            "NotIn" => !is_listed,
-            "Exists" => value.is_some(),
-            "DoesNotExist" => value.is_none(),
-            _ => false,
-        }
-    }
-}
-
 impl Release {
     pub(super) fn decode(volume: &str, metadata: &Metadata) -> serde_json::Result<Self> {
         let Wire::<Spec, IgnoredAny> { spec, .. } = serde_json::from_str(volume)?;
@@ -73,16 +34,13 @@ impl Release {
         Ok(Self {
             class: spec.storage_class_name,
             secret: (has("name") && has("namespace")).then(|| metadata.secret(DELETION_SECRET)),
-            terms: spec.node_affinity.required.node_selector_terms,
+            affinity: spec.node_affinity,
         })
     }
 
     /// A volume without affinity is everywhere.
     pub fn is_reachable_from(&self, segment: &Segment) -> bool {
-        let admits = |term: &Term| {
-            let requirements = &term.match_expressions;
-            !requirements.is_empty() && requirements.iter().all(|r| r.admits(segment))
-        };
-        self.terms.is_empty() || self.terms.iter().any(admits)
+        let labels = segment.iter().map(|(key, value)| (&**key, &**value)).collect();
+        self.affinity.is_empty() || self.affinity.admits(None, &labels)
     }
 }

@@ -10,8 +10,8 @@ use crate::{
     engine::{Context, Plan, RECHECK, Reason, Step},
     roles::template::Tokens,
     views::{
-        Claim, Key, Kind, Node, Volume,
-        snapshot::{Form, Selector, Snapshot, SnapshotClass, Target, names},
+        Claim, Key, Kind, Node, Selector, Volume,
+        snapshot::{Form, Snapshot, SnapshotClass, Target, names},
     },
 };
 

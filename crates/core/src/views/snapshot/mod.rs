@@ -7,7 +7,6 @@ mod class;
 mod content;
 mod form;
 mod request;
-mod selector;
 mod target;
 
 use std::ops::Deref;
@@ -17,7 +16,6 @@ pub use content::{ContentSource, ContentStatus, Member, SnapshotContent};
 pub use form::{Form, Names, names};
 use jiff::Timestamp;
 pub use request::{Snapshot, SnapshotSource, SnapshotStatus};
-pub use selector::Selector;
 use serde::{Deserialize, Serialize};
 pub use target::Target;
 

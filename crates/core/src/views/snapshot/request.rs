@@ -3,11 +3,11 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::{Failure, Form, Selector, Time, given, names};
+use super::{Failure, Form, Time, given, names};
 use crate::{
     quantity::Quantity,
     views::{
-        Key, Kind, Meta, Ref, Uid,
+        Key, Kind, Meta, Ref, Selector, Uid,
         wire::{Diff, Metadata},
     },
 };

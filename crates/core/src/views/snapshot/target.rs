@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, de::IgnoredAny};
 
-use super::Selector;
 use crate::views::{
     Key, Node, Uid,
+    selector::Affinity,
     wire::{Reference, Wire},
 };
 
@@ -15,7 +15,7 @@ pub struct Target {
     pub handle: Box<str>,
     pub claim: Option<(Key, Uid)>,
     is_block: bool,
-    affinity: Box<[Selector]>,
+    affinity: Affinity,
 }
 
 #[derive(Default, Deserialize)]
@@ -35,25 +35,13 @@ struct Csi {
     volume_handle: Box<str>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-struct Affinity {
-    required: Terms,
-}
-
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Terms {
-    node_selector_terms: Box<[Selector]>,
-}
-
 impl Target {
     pub fn volume_mode(&self) -> &'static str {
         if self.is_block { "Block" } else { "Filesystem" }
     }
 
     pub fn is_on(&self, node: &Node) -> bool {
-        self.affinity.iter().any(|term| term.matches_node(node.meta.key.name(), &node.labels))
+        self.affinity.admits(Some(node.meta.key.name()), &node.labels)
     }
 
     /// `None` unless the volume has a CSI source.
@@ -64,7 +52,7 @@ impl Target {
             handle: volume_handle,
             claim: spec.claim_ref.map(|claim| (claim.key(), (*claim.uid).into())),
             is_block: spec.volume_mode == "Block",
-            affinity: spec.node_affinity.required.node_selector_terms,
+            affinity: spec.node_affinity,
         });
         Ok(target.map(Box::new))
     }

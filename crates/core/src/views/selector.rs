@@ -21,6 +21,19 @@ struct Requirement {
     values: Vec<String>,
 }
 
+/// A volume's `nodeAffinity`.
+#[derive(Debug, Default, Deserialize)]
+#[serde(default)]
+pub struct Affinity {
+    required: Terms,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Terms {
+    node_selector_terms: Box<[Selector]>,
+}
+
 impl Selector {
     /// Why it cannot be used on labels. The CRD checks none of this.
     pub fn defect(&self) -> Option<String> {
@@ -39,12 +52,22 @@ impl Selector {
         self.match_labels.iter().all(|(key, value)| labels.get(key) == Some(value))
             && self.match_expressions.iter().all(|rule| rule.accepts(labels.get(&rule.key)))
     }
+}
 
-    /// An empty term matches no node, whereas an empty selector matches everything.
-    pub fn matches_node(&self, name: &str, labels: &Pairs) -> bool {
-        !(self.match_expressions.is_empty() && self.match_fields.is_empty())
-            && self.matches(labels)
-            && self.match_fields.iter().all(|rule| rule.accepts(Some(name)))
+impl Affinity {
+    pub fn is_empty(&self) -> bool {
+        self.required.node_selector_terms.is_empty()
+    }
+
+    /// An empty term admits no node, whereas an empty selector matches everything. Without the
+    /// node's name, only labels count.
+    pub fn admits(&self, name: Option<&str>, labels: &Pairs) -> bool {
+        self.required.node_selector_terms.iter().any(|term| {
+            let fields = if name.is_some() { &term.match_fields[..] } else { &[] };
+            !(term.match_expressions.is_empty() && fields.is_empty())
+                && term.matches(labels)
+                && fields.iter().all(|rule| rule.accepts(name))
+        })
     }
 }
 
@@ -91,7 +114,16 @@ mod tests {
             assert_eq!(found, expected, "{operator}");
         }
         assert!(Selector::default().matches(&labels));
-        assert!(!Selector::default().matches_node("n", &labels));
+    }
+
+    #[test]
+    fn an_affinity_admits_a_node_by_any_term_that_is_not_empty() {
+        let rule = json!({"key": "metadata.name", "operator": "In", "values": ["n"]});
+        let terms = json!({"required": {"nodeSelectorTerms": [{}, {"matchFields": [rule]}]}});
+        let affinity: Affinity = serde_json::from_value(terms).unwrap();
+        let found =
+            [Some("n"), Some("m"), None].map(|name| affinity.admits(name, &Pairs::default()));
+        assert_eq!(found, [true, false, false]);
     }
 
     #[test]
