@@ -83,7 +83,7 @@ pub struct Contender {
 
 impl Contender {
     pub fn start(&self, site: &Site) -> Result<Team> {
-        self.spawn(site, None)
+        self.start_through(site, site.plane.port, None)
     }
 
     pub fn start_tracking_capacity(&self, site: &Site) -> Result<Team> {
@@ -102,11 +102,12 @@ impl Contender {
 
     /// Starts one of several replicas, with leader election.
     pub fn start_replica(&self, site: &Site, host: &str) -> Result<Team> {
-        self.spawn(site, Some(host))
+        self.start_through(site, site.plane.port, Some(host))
     }
 
-    fn spawn(&self, site: &Site, host: Option<&str>) -> Result<Team> {
-        let mut common = vec![site.kubeconfig_flag(site.plane.port)?];
+    /// Either of the above, with the API server reached by way of `port`.
+    pub fn start_through(&self, site: &Site, port: u16, host: Option<&str>) -> Result<Team> {
+        let mut common = vec![site.kubeconfig_flag(port)?];
         if host.is_some() {
             common.push("--leader-election".into());
             common.push(format!("--leader-election-namespace={}", site.namespace));

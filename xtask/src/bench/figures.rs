@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, fmt};
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Metric {
     Objects,
+    Input,
     Rate,
     P50,
     P99,
@@ -13,7 +14,9 @@ pub enum Metric {
     Cpu,
     Writes,
     Reads,
+    Requests,
     Memory,
+    MemoryAfterRelist,
 }
 
 impl Metric {
@@ -29,6 +32,9 @@ impl Metric {
             Self::Writes => "Writes",
             Self::Reads => "Reads",
             Self::Memory => "Peak memory (MiB)",
+            Self::MemoryAfterRelist => "After a relist (MiB)",
+            Self::Input => "Input (MiB)",
+            Self::Requests => "Requests",
         }
     }
 

@@ -95,7 +95,10 @@ impl fmt::Display for Sheet {
                 self.ratio(metric).filter(|_| metric != Metric::Objects).map(show_ratio)
             })?;
         }
-        row("Target", &|metric| self.verdict(metric))
+        if !self.table.targets.is_empty() {
+            row("Target", &|metric| self.verdict(metric))?;
+        }
+        Ok(())
     }
 }
 

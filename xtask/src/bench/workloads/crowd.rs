@@ -20,7 +20,7 @@ use crate::bench::{
 const CLAIMS: usize = 10_000;
 const OTHER_DRIVER: &str = "other.csi.test";
 
-const WHOLE_POD: Lineup = Lineup {
+pub const WHOLE_POD: Lineup = Lineup {
     roles: &["resizer", "snapshotter", "provisioner", "attacher"],
     programs: &[Program::RESIZER, Program::SNAPSHOTTER, Program::PROVISIONER, Program::ATTACHER],
 };
@@ -54,14 +54,18 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         bench.record(&HAND_OVER, &contender, counted(figures));
     }
 
-    crds::install(&site.api, &crds::SNAPSHOTS).await?;
-    site.grant(WHOLE_POD.roles, &[]).await?;
-    let more = [CreateDeleteSnapshot, CreateDeleteVolume, PublishUnpublishVolume];
-    site.driver.configure(|profile| profile.controller.get_or_insert_default().extend(more));
+    equip_whole_pod(&site).await?;
     for contender in bench.turns(&WHOLE_POD, &[Outrigger, Tuned, Stock]) {
         bench.record(&WHOLE_POD_START, &contender, counted(start(&site, &contender).await?));
     }
     Ok(())
+}
+
+pub async fn equip_whole_pod(site: &Site) -> Result<()> {
+    let more = [CreateDeleteSnapshot, CreateDeleteVolume, PublishUnpublishVolume];
+    site.driver.configure(|profile| profile.controller.get_or_insert_default().extend(more));
+    crds::install(&site.api, &crds::SNAPSHOTS).await?;
+    site.grant(WHOLE_POD.roles, &[]).await
 }
 
 async fn start(site: &Site, contender: &Contender) -> Result<Figures> {
@@ -73,14 +77,19 @@ async fn start(site: &Site, contender: &Contender) -> Result<Figures> {
     Ok(Figures::default().with(Time, times[0]).with(Memory, memory))
 }
 
-/// A bound claim, every second one another driver's, and a pod that uses it.
 async fn stage(site: &Site, index: usize) -> Result<()> {
+    let claim = bound_claim(site, index).await?;
+    site.api.create(&site.path("pods", ""), pod(&claim)).await.map(drop)
+}
+
+/// Every second one is another driver's.
+pub async fn bound_claim(site: &Site, index: usize) -> Result<String> {
     let name = format!("claim-{index}");
     let driver = if index.is_multiple_of(2) { site.driver.name() } else { OTHER_DRIVER.into() };
     let annotations = json!({"volume.kubernetes.io/storage-provisioner": driver});
     let claim = json!({"metadata": {"annotations": annotations}});
     site.bound_claim(&name, claim, json!({"spec": {"csi": {"driver": driver}}})).await?;
-    site.api.create(&site.path("pods", ""), pod(&name)).await.map(drop)
+    Ok(name)
 }
 
 fn pod(claim: &str) -> Value {

@@ -1,10 +1,13 @@
 //! One file for each kind of work.
 
+mod at_rest;
 mod attach;
 mod crowd;
 mod hand_over;
+mod hardship;
 mod provision;
 mod resize;
+mod scale;
 mod snapshots;
 
 use anyhow::Result;
@@ -24,4 +27,12 @@ pub const ALL: &[(&str, Workload)] = &[
     ("sigterm", |bench| Box::pin(hand_over::sigterm(bench))),
     ("sigkill", |bench| Box::pin(hand_over::sigkill(bench))),
     ("crowd", |bench| Box::pin(crowd::run(bench))),
+    ("slow-driver", |bench| Box::pin(hardship::slow_driver(bench))),
+    ("distant-server", |bench| Box::pin(hardship::distant_server(bench))),
+    ("large-claims", |bench| Box::pin(hardship::large_claims(bench))),
+    ("behind-a-backlog", |bench| Box::pin(hardship::behind_a_backlog(bench))),
+    ("standby", |bench| Box::pin(at_rest::standby(bench))),
+    ("idle", |bench| Box::pin(at_rest::idle(bench))),
+    ("migrate", |bench| Box::pin(scale::manifests(bench))),
+    ("scale", |bench| Box::pin(scale::clusters(bench))),
 ];

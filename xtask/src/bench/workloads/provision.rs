@@ -18,7 +18,8 @@ use crate::bench::{
     table::{Table, Target::*},
 };
 
-const PROVISIONER: Lineup = Lineup { roles: &["provisioner"], programs: &[Program::PROVISIONER] };
+pub const PROVISIONER: Lineup =
+    Lineup { roles: &["provisioner"], programs: &[Program::PROVISIONER] };
 
 const CLAIMS: usize = 500;
 const ZONES: usize = 3;
@@ -40,15 +41,15 @@ const AMONG_NODES: [(usize, Table); 2] = [
 pub async fn backlog(bench: &mut Bench) -> Result<()> {
     for contender in bench.turns(&PROVISIONER, &[Outrigger, Tuned, Stock]) {
         let (site, count) = (empty_site(false).await?, bench.backlog(&contender, CLAIMS));
-        let goal = |is_done| Goal { collection: Site::VOLUMES.into(), count, is_done };
         let start = async || contender.start(&site);
 
         for_each(count, async |index| order(&site, index, json!({})).await).await?;
-        bench.record(&CREATES, &contender, goal(&exists).backlog(&site.api, start).await?);
+        bench.record(&CREATES, &contender, provisioned(count).backlog(&site.api, start).await?);
 
         let volumes = site.api.list(Site::VOLUMES).await?;
         for_each(count, async |index| release(&site, &volumes[index]).await).await?;
-        bench.record(&DELETES, &contender, goal(&is_gone).backlog(&site.api, start).await?);
+        let deleted = Goal { is_done: &is_gone, ..provisioned(count) };
+        bench.record(&DELETES, &contender, deleted.backlog(&site.api, start).await?);
     }
     Ok(())
 }
@@ -74,9 +75,9 @@ pub async fn among_nodes(bench: &mut Bench) -> Result<()> {
             };
             let orders =
                 async || for_each(count, async |i| order(&site, i, scheduled(i)).await).await;
-            let goal = Goal { collection: Site::VOLUMES.into(), count, is_done: &exists };
+
             let cpu_before = team.cpu()?;
-            let (times, ()) = goal.time(&site.api, orders).await?;
+            let (times, ()) = provisioned(count).time(&site.api, orders).await?;
             team.settle().await?;
             let figures = Figures::default()
                 .with(Objects, count as f64)
@@ -90,14 +91,14 @@ pub async fn among_nodes(bench: &mut Bench) -> Result<()> {
     Ok(())
 }
 
-async fn empty_site(has_topology: bool) -> Result<Site> {
+pub async fn empty_site(has_topology: bool) -> Result<Site> {
     let (controller, capacity) = (Some(vec![CreateDeleteVolume]), (1 << 50, None));
     let profile = Profile { controller, has_topology, capacity, ..Profile::default() };
     PROVISIONER.site(Controllers::Absent, profile).await
 }
 
 /// A claim as the controller manager hands it over.
-async fn order(site: &Site, index: usize, patch: Value) -> Result<()> {
+pub async fn order(site: &Site, index: usize, patch: Value) -> Result<()> {
     let annotations = json!({"volume.kubernetes.io/storage-provisioner": site.driver.name()});
     let claim = json!({"metadata": {"annotations": annotations}});
     site.order(&format!("claim-{index}"), merge(claim, patch)).await.map(drop)
@@ -118,6 +119,6 @@ async fn release(site: &Site, volume: &Value) -> Result<()> {
         .map(drop)
 }
 
-fn exists(_: &str, _: &Value) -> bool {
-    true
+pub fn provisioned(count: usize) -> Goal<'static> {
+    Goal { collection: Site::VOLUMES.into(), count, is_done: &|_, _| true }
 }

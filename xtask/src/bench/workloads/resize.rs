@@ -81,7 +81,7 @@ fn name(index: usize) -> String {
     format!("claim-{index}")
 }
 
-async fn stage(site: &Site, count: usize, edit: Value) -> Result<()> {
+pub async fn stage(site: &Site, count: usize, edit: Value) -> Result<()> {
     for_each(count, async |index| {
         site.bound_claim(&name(index), json!({}), json!({})).await?;
         site.edit(&name(index), edit.clone()).await.map(drop)

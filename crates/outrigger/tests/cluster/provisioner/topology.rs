@@ -56,7 +56,7 @@ async fn the_flags_the_class_and_the_node_decide_which_zones_are_asked_for() -> 
     let shop = Shop::with_zones(zoned()).await?;
     let (late, only) = (late_binding(), shop.allowing(&["c", "b"]));
     let both = merge(late.clone(), only.clone());
-    let groups: [(&[&str], &[(&Value, bool, &str)]); 3] = [
+    let groups: [(&[&str], &[_]); 3] = [
         (
             &[],
             &[
