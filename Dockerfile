@@ -6,7 +6,9 @@ ARG TARGETARCH
 WORKDIR /src
 COPY . .
 RUN set -eu; \
-    case "$TARGETARCH" in amd64) arch=x86_64 ;; arm64) arch=aarch64 ;; *) exit 1 ;; esac; \
+    case "${TARGETARCH:=$(dpkg --print-architecture)}" in \
+        amd64) arch=x86_64 ;; arm64) arch=aarch64 ;; *) exit 1 ;; \
+    esac; \
     target="$arch-unknown-linux-gnu"; \
     if [ "$arch" != "$(uname -m)" ]; then \
         apt-get update -qq; \

@@ -4,7 +4,7 @@ mod cluster;
 mod host;
 mod permissions;
 
-use std::{os::unix::ffi::OsStrExt, process::ExitCode};
+use std::process::ExitCode;
 
 use clap::{Arg, ArgMatches, Command};
 use outrigger_core::{csi::Driver, engine::Needs, roles::Role};
@@ -117,9 +117,9 @@ fn settings(mut args: Vec<String>) -> Result<(Settings, &'static str), String> {
 
 /// A container's own program is its first process.
 fn running_settings() -> Option<Settings> {
-    let line = std::fs::read("/proc/1/cmdline").ok()?;
-    let args = line.strip_suffix(&[0])?.split(|byte| *byte == 0);
-    match cli::parse(args.map(|arg| std::ffi::OsStr::from_bytes(arg).into()).collect()) {
+    let args = procfs::process::Process::new(1).ok()?.cmdline().ok()?;
+    args.first().filter(|path| path.ends_with("outrigger") || Part::of_program(path).is_some())?;
+    match cli::parse(args.into_iter().map(Into::into).collect()) {
         Ok(Invocation::Run(settings)) => Some(*settings),
         _ => None,
     }

@@ -150,13 +150,16 @@ fn provisioner(grant: &mut Grant, options: &provisioner::Options, driver: &Drive
 pub fn to_yaml<'a>(permissions: impl Iterator<Item = &'a Permission>) -> String {
     let mut roles = BTreeMap::<_, BTreeMap<_, BTreeSet<&str>>>::new();
     for permission in permissions {
-        let rules = roles.entry(&permission.namespace).or_default();
+        let rules = roles.entry((permission.kind == Secret, &permission.namespace)).or_default();
         let resource = (permission.kind.resource().group, resource(permission));
         rules.entry(resource).or_default().insert(permission.verb.into());
     }
     let mut yaml = String::new();
-    for (namespace, rules) in roles {
+    for ((is_secret, namespace), rules) in roles {
         yaml += &match namespace {
+            _ if is_secret => {
+                "# Only if a Secret is named, and best in a Role in its namespace:\n".into()
+            }
             Some(namespace) => format!("# In a Role in the namespace {namespace}:\n"),
             None => "# In a ClusterRole:\n".into(),
         };

@@ -1,4 +1,4 @@
-use outrigger_testkit::{ControlPlane, Site};
+use outrigger_testkit::{ControlPlane, Site, free_port};
 
 use super::*;
 
@@ -109,4 +109,19 @@ async fn missing_crds_and_a_controller_in_another_namespace_fail() -> Result<()>
     assert_row(&report, &["FAIL", "volumesnapshots.snapshot.storage.k8s.io is not served"]);
     assert_row(&report, &["FAIL", "kube-system/snapshot-controller-leader is held by other"]);
     Ok(())
+}
+
+#[tokio::test]
+async fn in_a_container_it_checks_the_outrigger_that_runs_there() -> Result<()> {
+    let lab = Lab::new().await?;
+    let container = r#"(until [ -e "$0" ]; do sleep 0.1; done; "$1" doctor) & exec "$@""#;
+    let signal = lab.scratch.join("go").display().to_string();
+    let run = [OUTRIGGER, "run", &format!("--http-endpoint=127.0.0.1:{}", free_port()?)];
+    let args =
+        [&["-rpf", "--mount-proc", "--kill-child", "sh", "-c", container, &signal], &run[..]];
+    let outrigger = lab.launch("unshare".as_ref(), &args.concat(), lab.proxy.port)?;
+    let address = outrigger.address().await?;
+    lab.scratch.write("go", "")?;
+    outrigger.logs(&["ok", "flags", "those of the outrigger in this container"]).await?;
+    outrigger.logs(&["ok", "port", &address, "is served by"]).await.map(drop)
 }
