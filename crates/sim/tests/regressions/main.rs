@@ -1,11 +1,12 @@
-//! Each fault that a seed has found, cut down to the steps that cause it. A seed would stop
-//! meaning the same with the next change to the simulator.
+//! Races that a seed has found or that seeds seldom reach, cut down to the steps that cause them.
+//! A seed would stop meaning the same with the next change to the simulator.
 
 mod stage;
 
 use std::time::Duration;
 
 use outrigger_core::{
+    api::ApiError,
     csi::{Capability, Driver, Operation, Reply},
     engine::{Election, Input, Tuning},
     roles::{
@@ -24,9 +25,8 @@ use stage::Stage;
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// The resizer and the modifier of the driver `d`, with one worker each.
+/// The resizer and the modifier, with one worker each.
 fn resizing(api: ApiServer, election: Option<Election>) -> Stage {
-    use Capability::*;
     let backoff = Backoff { start: SECOND, max: SECOND };
     let tuning =
         Some(Tuning { timeout: SECOND, workers: 1, backoff, rate: None, resync: Duration::ZERO });
@@ -38,8 +38,16 @@ fn resizing(api: ApiServer, election: Option<Election>) -> Stage {
         extra_metadata: false,
     };
     let assignment = Resizer { options, resizer: tuning, modifier: tuning }.assignment(election);
-    let capabilities = [ControllerService, Expand, ModifyProperties].into();
-    Stage::new(api, assignment.unwrap(), Driver { name: "d".into(), capabilities })
+    Stage::new(api, assignment.unwrap(), driver())
+}
+
+fn driver() -> Driver {
+    use Capability::*;
+    Driver { name: "d".into(), capabilities: [ControllerService, Expand, ModifyProperties].into() }
+}
+
+fn sized(bytes: i64) -> Value {
+    json!({"spec": {"resources": {"requests": resources(bytes)}}})
 }
 
 fn bound_claim(api: &mut ApiServer, name: &str) -> Ref {
@@ -78,7 +86,6 @@ fn two_claims_that_each_hold_the_worker_that_the_other_needs_both_finish() {
     let mut api = ApiServer::default();
     let [first, second] = ["first", "second"].map(|name| bound_claim(&mut api, name));
     let mut stage = resizing(api, None);
-    let size = json!({"spec": {"resources": {"requests": resources(2)}}});
     let iops = json!({"metadata": {"annotations": {"d/iops": "1"}}});
     stage.settle();
 
@@ -87,9 +94,9 @@ fn two_claims_that_each_hold_the_worker_that_the_other_needs_both_finish() {
     stage.watch();
     // The second takes the resizer's and waits for the modifier's. The read then shows a new size.
     stage.api.patch(&second, iops).unwrap();
-    stage.api.patch(&second, size.clone()).unwrap();
+    stage.api.patch(&second, sized(2)).unwrap();
     stage.watch();
-    stage.api.patch(&first, size).unwrap();
+    stage.api.patch(&first, sized(2)).unwrap();
 
     grant_every_call(&mut stage);
     for claim in [first, second] {
@@ -118,4 +125,27 @@ fn a_deleted_lease_is_waited_out_even_if_it_was_last_seen_free() {
         stage.settle();
         assert_eq!(stage.api.get(&lease).is_some(), is_created);
     }
+}
+
+#[test]
+fn no_work_starts_while_a_release_may_still_land() {
+    let mut api = ApiServer::default();
+    let claim = bound_claim(&mut api, "c");
+    let mut stage = resizing(api, Some(election("ours", 5 * SECOND)));
+    stage.settle();
+    stage.give([Input::Driver(None)]);
+    let (release, _) = stage.requests.remove(0);
+    stage.give([Input::Response(release, Err(ApiError::Unreachable("timed out".into())))]);
+
+    // The driver is back, and a read shows the Lease still ours.
+    stage.api.patch(&claim, sized(2)).unwrap();
+    stage.give([Input::Driver(Some(driver()))]);
+    stage.wait(SECOND);
+    stage.settle();
+    assert_eq!(stage.calls.len(), 0);
+
+    // A renewal moves the version, after which the release cannot land.
+    stage.wait(5 * SECOND);
+    stage.settle();
+    assert_eq!(stage.calls.len(), 1);
 }
