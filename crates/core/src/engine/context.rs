@@ -304,8 +304,10 @@ impl<'a> Context<'a> {
     }
 
     fn shown(&self, kind: Kind, key: &Key) -> Plan<Option<&'a str>> {
-        let json = self.progress.shown.get(&Ref::new(kind, key)).ok_or_else(|| get(kind, key))?;
-        Ok(json.as_deref())
+        let shown = self.progress.shown.get(&Ref::new(kind, key));
+        // A 404 says nothing about an object that the cache has been given since.
+        let shown = shown.filter(|json| json.is_some() || self.cache.get(kind, key).is_none());
+        Ok(shown.ok_or_else(|| get(kind, key))?.as_deref())
     }
 
     fn guarded(
