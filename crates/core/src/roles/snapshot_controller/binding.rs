@@ -15,7 +15,7 @@ use crate::{
     engine::{Context, Plan, Reason, Step, Tone},
     quantity::Quantity,
     views::{
-        Key,
+        Key, Kind,
         snapshot::{
             ContentStatus, Form, ONE_SOURCE, Snapshot, SnapshotContent, SnapshotSource,
             SnapshotStatus,
@@ -101,7 +101,10 @@ fn create(
         }
         SnapshotSource::Claim(claim) if may_be_taken(snapshot) => {
             let order = Order::for_claim(snapshot, claim, cx)?;
-            prepare(options, snapshot, &order, memory, cx)?
+            let content = prepare(options, snapshot, &order, memory, cx)?;
+            // If it had the finalizer already, nothing has shown that it is still that claim.
+            cx.confirm(Kind::Claim, claim)?;
+            content
         }
         SnapshotSource::Claims(selector) if may_be_taken(snapshot) => {
             let order = Order::for_selector(snapshot, selector, cx)?;

@@ -108,8 +108,13 @@ impl Planner for Snapshotter {
         memory.digest(content, &self.0, cx.now.instant);
         record(memory, content, cx)?;
 
-        memory.is_unsure |= content.is_marked && !cx.has_just_written();
-        memory.is_unsure &= volumes(content).is_some() && !content.status.is_ready();
+        if volumes(content).is_none() || content.status.is_ready() {
+            memory.is_unsure = false;
+        } else if content.is_marked && !memory.is_unsure && !cx.has_just_written() {
+            // An earlier leader may since have finished its call, and even deleted the snapshot.
+            cx.confirm(content.form.names().content, &content.meta.key)?;
+            memory.is_unsure = true;
+        }
         if memory.is_unsure {
             set_marker(content, true, cx)?;
         } else if is_leaving(content) {
