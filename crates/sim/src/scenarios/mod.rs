@@ -5,12 +5,19 @@ mod provisioner;
 mod resizer;
 mod snapshots;
 
-pub use attacher::Attaching;
-pub use provisioner::Provisioning;
-pub use resizer::Resizing;
-pub use snapshots::Snapshotting;
+use std::time::Duration;
 
-use crate::{Runner, run};
+use outrigger_core::{
+    engine::{Rate, Tuning},
+    time::Backoff,
+};
+
+pub use self::attacher::Attaching;
+pub use self::provisioner::Provisioning;
+pub use self::resizer::Resizing;
+pub use self::snapshots::Snapshotting;
+
+use crate::{Dice, Runner, run};
 
 /// All that the tests and the command run, by name.
 pub const SCENARIOS: &[(&str, Runner)] = &[
@@ -19,3 +26,14 @@ pub const SCENARIOS: &[(&str, Runner)] = &[
     ("snapshots", run::<Snapshotting>),
     ("provisioner", run::<Provisioning>),
 ];
+
+/// The back-off and the resync are short enough for a run to see them.
+fn draw_tuning(dice: &mut Dice) -> Tuning {
+    Tuning {
+        timeout: Duration::from_secs(10),
+        workers: dice.pick([1, 10]),
+        backoff: Backoff { start: Duration::from_secs(1), max: Duration::from_secs(20) },
+        rate: dice.chance(0.2).then(|| Rate { interval: Duration::from_millis(200), burst: 3 }),
+        resync: Duration::from_secs(dice.pick([0, 0, 30])),
+    }
+}

@@ -9,9 +9,8 @@ use std::time::Duration;
 
 use outrigger_core::{
     csi::{Call, CallResult, Capability, Driver, Operation, Secrets},
-    engine::{Assignment, Election, Rate, Tuning},
+    engine::{Assignment, Election, Tuning},
     roles::{Role, attacher::Options},
-    time::Backoff,
     views::Kind,
 };
 
@@ -20,6 +19,7 @@ use self::{
     invariants::Witness,
     objects::{DRIVER, Fleet},
 };
+use super::draw_tuning;
 use crate::{Admission, Check, Scenario, World, api::Change};
 
 pub struct Attaching {
@@ -37,13 +37,7 @@ impl Scenario for Attaching {
 
     fn new(world: &mut World) -> Self {
         let dice = &mut world.dice;
-        let tuning = Tuning {
-            timeout: Duration::from_secs(15),
-            workers: dice.pick([1, 10]),
-            backoff: Backoff { start: Duration::from_secs(1), max: Duration::from_secs(20) },
-            rate: dice.chance(0.2).then(|| Rate { interval: Duration::from_millis(200), burst: 3 }),
-            resync: Duration::from_secs(dice.pick([0, 0, 30])),
-        };
+        let tuning = Tuning { timeout: Duration::from_secs(15), ..draw_tuning(dice) };
         let options = Options {
             tuning,
             default_fs_type: "ext4".into(),

@@ -10,16 +10,16 @@ use std::time::Duration;
 
 use outrigger_core::{
     csi::{Call, CallResult, Capability, Driver, Operation, Secrets},
-    engine::{Assignment, Election, Rate, Tuning},
+    engine::{Assignment, Election},
     roles::{
         Role,
         provisioner::{CapacityOptions, Options},
     },
-    time::Backoff,
     views::Kind,
 };
 
 use self::{cloud::Cloud, invariants::Witness, objects::DRIVER};
+use super::draw_tuning;
 use crate::{Admission, Check, Scenario, World, api::Change};
 
 /// By then, all that can finish has finished.
@@ -39,13 +39,7 @@ impl Scenario for Provisioning {
 
     fn new(world: &mut World) -> Self {
         let dice = &mut world.dice;
-        let tuning = Tuning {
-            timeout: Duration::from_secs(10),
-            workers: dice.pick([1, 10]),
-            backoff: Backoff { start: Duration::from_secs(1), max: Duration::from_secs(20) },
-            rate: dice.chance(0.2).then(|| Rate { interval: Duration::from_millis(200), burst: 3 }),
-            resync: Duration::from_secs(dice.pick([0, 0, 30])),
-        };
+        let tuning = draw_tuning(dice);
         let capacity = dice.chance(0.3).then(|| CapacityOptions {
             namespace: "system".into(),
             owner: None,

@@ -6,16 +6,13 @@ mod kubelet;
 mod objects;
 mod users;
 
-use std::time::Duration;
-
 use outrigger_core::{
     csi::{Call, CallResult, Capability, Driver, Secrets},
-    engine::{Assignment, Election, Rate, Tuning},
+    engine::{Assignment, Election},
     roles::{
         Role,
         resizer::{Options, Resizer},
     },
-    time::Backoff,
     views::Kind,
 };
 
@@ -23,6 +20,7 @@ use self::{
     cloud::Cloud,
     objects::{Disk, Ownership},
 };
+use super::draw_tuning;
 use crate::{Admission, Check, Scenario, World, api::Change};
 
 const DRIVER: &str = "sim.csi.example.com";
@@ -46,13 +44,7 @@ impl Scenario for Resizing {
 
     fn new(world: &mut World) -> Self {
         let dice = &mut world.dice;
-        let tuning = Tuning {
-            timeout: Duration::from_secs(10),
-            workers: dice.pick([1, 10]),
-            backoff: Backoff { start: Duration::from_secs(1), max: Duration::from_secs(20) },
-            rate: dice.chance(0.2).then(|| Rate { interval: Duration::from_millis(200), burst: 3 }),
-            resync: Duration::from_secs(dice.pick([0, 0, 30])),
-        };
+        let tuning = draw_tuning(dice);
         let options = Options {
             recovery: dice.chance(0.8),
             classes: true,

@@ -13,13 +13,13 @@ use std::time::Duration;
 use outrigger_core::{
     api::Verb,
     csi::{Call, CallResult, Capability, Driver, Secrets},
-    engine::{Assignment, Election, Rate, Tuning},
+    engine::{Assignment, Election, Tuning},
     roles::{Role, snapshot_controller, snapshotter},
-    time::Backoff,
     views::Kind,
 };
 
 use self::{cloud::Cloud, invariants::Witness, objects::DRIVER};
+use super::draw_tuning;
 use crate::{Act, Admission, Check, Scenario, World, api::Change};
 
 pub struct Snapshotting {
@@ -38,13 +38,7 @@ impl Scenario for Snapshotting {
 
     fn new(world: &mut World) -> Self {
         let dice = &mut world.dice;
-        let tuning = Tuning {
-            timeout: Duration::from_secs(10),
-            workers: dice.pick([1, 10]),
-            backoff: Backoff { start: Duration::from_secs(1), max: Duration::from_secs(20) },
-            rate: dice.chance(0.2).then(|| Rate { interval: Duration::from_millis(200), burst: 3 }),
-            resync: Duration::from_secs(dice.pick([0, 0, 30])),
-        };
+        let tuning = draw_tuning(dice);
         let (cloud, activity) = (Cloud::draw(dice), dice.pick([0.2, 0.5, 0.9]));
         world.note(format_args!("{tuning:?} {cloud:?}"));
         objects::provide(world);
