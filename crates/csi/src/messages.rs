@@ -32,7 +32,7 @@ pub fn create_volume(request: VolumeRequest, secrets: Parameters) -> wire::Creat
         ContentSource::Volume(id) => Type::Volume(Handle { id }),
     });
     let requisite: Vec<_> =
-        request.requisite.into_iter().map(|segments| wire::Topology { segments }).collect();
+        request.requisite.iter().cloned().map(|segments| wire::Topology { segments }).collect();
     let rotated = requisite.iter().cycle().skip(request.first_preferred % requisite.len().max(1));
     let preferred: Vec<_> = rotated.take(requisite.len()).cloned().collect();
     wire::CreateVolumeRequest {

@@ -1,6 +1,6 @@
 //! The calls that roles make, and their replies.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -143,9 +143,9 @@ pub struct VolumeRequest {
     pub mutable_parameters: Parameters,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub source: Option<ContentSource>,
-    /// Empty when no topology is sent.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub requisite: Vec<Segment>,
+    /// Empty when no topology is sent. It can have a segment for each node, so requests share it.
+    #[serde(skip)]
+    pub requisite: Arc<[Segment]>,
     /// `preferred` is `requisite`, rotated to start here.
     pub first_preferred: usize,
 }

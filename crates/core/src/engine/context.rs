@@ -88,7 +88,16 @@ impl<'a> Context<'a> {
         self.get_in(Extent::All, key)
     }
 
-    /// The same where only part of the kind is watched.
+    /// The same, but `None` only on the server's word, for where an absence has consequences.
+    pub fn find<V: View>(&mut self, key: &Key) -> Plan<Option<&'a V>> {
+        let found = self.get(key)?;
+        if found.is_none() {
+            self.confirm(V::KIND, key)?;
+        }
+        Ok(found)
+    }
+
+    /// Like [`Self::get`], where only part of the kind is watched.
     pub fn get_in<V: View>(&mut self, extent: Extent, key: &Key) -> Plan<Option<&'a V>> {
         let feed = Feed { kind: V::KIND, extent };
         self.subscribe(Topic::Object(Ref::new(V::KIND, key)));
@@ -116,9 +125,17 @@ impl<'a> Context<'a> {
 
     /// The objects of a watched kind that refer to `target`.
     pub fn referrers<V: View>(&mut self, target: Ref) -> Plan<Vec<&'a V>> {
+        Ok(self.each_referrer(target)?.collect())
+    }
+
+    /// The same one by one, for where there can be thousands.
+    pub fn each_referrer<V: View + 'a>(
+        &mut self,
+        target: Ref,
+    ) -> Plan<impl Iterator<Item = &'a V> + use<'a, V>> {
         self.require(Feed::all(V::KIND))?;
         self.subscribe(Topic::Linked(V::KIND, target.clone()));
-        Ok(self.cache.linked(V::KIND, target).filter_map(V::pick).collect())
+        Ok(self.cache.linked(V::KIND, target).filter_map(V::pick))
     }
 
     /// Every object of a watched kind. A change to any of them wakes the subject.

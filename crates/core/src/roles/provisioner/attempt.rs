@@ -4,7 +4,11 @@ use serde_json::Value;
 use tracing::{info, warn};
 
 use super::{
-    FINALIZER, Memory, Provisioner, ROLE, blueprint::Blueprint, on_claim, order::Failure,
+    FINALIZER, Memory, Provisioner, ROLE,
+    blueprint::{Blueprint, node_of},
+    journal::Halt,
+    on_claim,
+    order::Failure,
     protection::protect,
 };
 use crate::{
@@ -67,15 +71,22 @@ impl Provisioner {
         let (uid, volume) = (&*blueprint.uid, blueprint.volume());
         let is_awaited = claim.is_some_and(|claim| blueprint.is_awaited_by(claim));
         let Some(entry) = self.journal.entry(uid) else { return Ok(()) };
-        let (is_doubtful, is_unattended) = (entry.is_doubtful, entry.is_unattended);
-        if cx.get::<Volume>(&volume)?.is_some() || !(is_doubtful || is_awaited) {
-            return self.close(job, cx);
+        let (is_doubtful, halt) = (entry.is_doubtful, entry.halt);
+        if let Some(existing) = cx.get::<Volume>(&volume)? {
+            return self.give_way(job, existing, is_doubtful, cx);
         }
-        if is_unattended {
-            cx.confirm(Kind::Claim, &blueprint.claim)?;
-            if claim.is_none() {
-                self.park(job, "nothing has attended to it for an hour", cx);
-                return Err(Reason::Parked.into());
+        match halt {
+            None if !is_doubtful && !is_awaited => return self.close(job, cx),
+            None => {}
+            // Without the entry, the claim would ask for that volume afresh.
+            Some(Halt::Taken) if is_awaited => {
+                return Err(self.park(job, "another PersistentVolume holds its volume", cx));
+            }
+            Some(Halt::Taken) => return self.close(job, cx),
+            Some(Halt::Unattended) => {
+                cx.confirm(Kind::Claim, &blueprint.claim)?;
+                claim
+                    .ok_or_else(|| self.park(job, "nothing has attended to it for an hour", cx))?;
             }
         }
         self.journal.entry(uid).map_or(Ok(()), |entry| entry.retry.wait(cx))?;
@@ -93,8 +104,8 @@ impl Provisioner {
         // A driver may fill the volume again when it is asked again.
         let may_exist =
             is_doubtful || blueprint.source.is_some() || self.options.uuid_length.is_some();
-        if may_exist && cx.read::<Volume>(&volume)?.is_some() {
-            return self.close(job, cx);
+        if may_exist && let Some(existing) = cx.read::<Volume>(&volume)? {
+            return self.give_way(job, &existing, is_doubtful, cx);
         }
         memory.began = Some(cx.now.instant);
         let operation = Operation::CreateVolume(Box::new(blueprint.request.clone()));
@@ -105,6 +116,22 @@ impl Provisioner {
         let event = claim.map(|claim| on_claim(&claim.meta, Tone::Progress, message));
         let call = self.options.call(operation, blueprint.secret(), blueprint.in_tree);
         Err(Step::Call(vec![call], event.into_iter().collect()))
+    }
+
+    /// Ends an attempt whose name has its PersistentVolume, unless that is for a volume on another
+    /// node. One that was made here is then found once the name is free again.
+    fn give_way(
+        &mut self,
+        job: &Job,
+        existing: &Volume,
+        is_doubtful: bool,
+        cx: &mut Context,
+    ) -> Plan {
+        let (own, maker) = (self.options.node.as_ref(), node_of(existing, cx.driver));
+        if is_doubtful && own.zip(maker).is_some_and(|(own, maker)| own.name != maker) {
+            return Err(self.park(job, "its claim has got a volume on another node", cx));
+        }
+        self.close(job, cx)
     }
 
     fn judge(&mut self, job: &Job, answer: CallResult, cx: &mut Context) -> Option<Outcome> {
@@ -135,7 +162,7 @@ impl Provisioner {
         entry.retry.fail(&error, self.options.tuning.backoff, cx.now.instant);
         match (is_uncertain, entry.is_doubtful) {
             (true, _) => {}
-            (false, true) => self.park(job, &error.to_string(), cx),
+            (false, true) => _ = self.park(job, &error.to_string(), cx),
             (false, false) => _ = self.close(job, cx),
         }
         self.report(job, error, cx);
@@ -154,7 +181,7 @@ impl Provisioner {
         }
     }
 
-    fn park(&mut self, job: &Job, cause: &str, cx: &mut Context) {
+    fn park(&mut self, job: &Job, cause: &str, cx: &mut Context) -> Step {
         let Blueprint { uid, claim, request, .. } = job.blueprint;
         if let Some(to_drop) = self.journal.park(uid, cx) {
             warn!(
@@ -163,15 +190,17 @@ impl Provisioner {
                  the journal is parked"
             );
         }
+        Reason::Parked.into()
     }
 
     /// Gives the volume its PersistentVolume, or deletes it if it cannot have one.
     fn record(&mut self, job: &Job, memory: &mut Memory, cx: &mut Context) -> Plan {
-        let Some(Outcome { created, verdict, is_repeat }) = memory.outcome.as_deref() else {
+        let Some(Outcome { created, verdict, is_repeat }) = memory.outcome.as_deref_mut() else {
             return Ok(());
         };
         let (blueprint, key) = (job.blueprint, job.blueprint.volume());
         if verdict.is_err() {
+            cx.keep_pace(memory.pace, Reason::Retry)?;
             cx.confirm(Kind::Volume, &key)?;
         }
         let existing = cx.get::<Volume>(&key)?;
@@ -193,38 +222,23 @@ impl Provisioner {
             }
             return self.close(job, cx);
         }
-        let verdict = match verdict {
-            Ok(_) if existing.is_some() => {
-                Err(format!("the PersistentVolume {key} is another volume's"))
-            }
-            verdict => verdict.clone(),
-        };
+        if existing.is_some() && verdict.is_ok() {
+            *verdict = Err(format!("the PersistentVolume {key} is another volume's"));
+            return self.record(job, memory, cx);
+        }
         if (*is_repeat || verdict.is_err())
             && let Some(holder) = cx.all::<Volume>()?.find(|volume| holds(volume, &created.handle))
         {
             let cause = format!("its volume is held by the PersistentVolume {}", holder.meta.key);
-            return self.yield_to_holder(job, cause, memory, cx);
+            memory.outcome = None;
+            self.report(job, CallError::Nonsense(cause), cx);
+            self.journal.set_halt(&blueprint.uid, Some(Halt::Taken), cx);
+            return self.create(job, memory, cx);
         }
-        match verdict {
+        match verdict.clone() {
             Ok(volume) => Err(cx.create(Kind::Volume, &key, volume)),
             Err(cause) => self.discard(job, created.handle.clone(), &cause, memory, cx),
         }
-    }
-
-    /// The volume is recorded, so nothing leaks, but a claim that waits must not get it later.
-    fn yield_to_holder(
-        &mut self,
-        job: &Job,
-        cause: String,
-        memory: &mut Memory,
-        cx: &mut Context,
-    ) -> Plan {
-        if !job.claim.is_some_and(|claim| job.blueprint.is_awaited_by(claim)) {
-            return self.close(job, cx);
-        }
-        memory.outcome = None;
-        self.fail(job, CallError::Nonsense(cause), cx);
-        self.create(job, memory, cx)
     }
 
     fn discard(

@@ -11,7 +11,7 @@ use crate::{
     quantity::Quantity,
     views::{
         Claim, DELETION_SECRET, Key, Kind, MODIFY_SECRET, Meta, Mode, PROVISIONED_BY, Plugin, Ref,
-        Uid,
+        Uid, Volume,
     },
 };
 
@@ -173,4 +173,10 @@ fn affinity(segments: &[Segment]) -> Option<Value> {
     };
     let terms: Vec<_> = segments.iter().map(term).collect();
     (!terms.is_empty()).then(|| json!({"required": {"nodeSelectorTerms": terms}}))
+}
+
+/// The node whose provisioner made a volume, as the end of its identity tells in node mode.
+pub fn node_of<'a>(volume: &'a Volume, driver: &Driver) -> Option<&'a str> {
+    let identity = volume.ours.as_ref()?.source.as_ref().ok()?.context.get(IDENTITY)?;
+    Some(identity.split_once(&format!("-{}-", driver.name))?.1)
 }

@@ -7,6 +7,7 @@ use serde_json::{Value, json};
 use super::{
     Options, Provisioner, ROLE,
     blueprint::{Blueprint, Wish},
+    journal::Halt,
     node::Offer,
     on_claim,
     parameters::{self, Names},
@@ -114,7 +115,7 @@ impl Provisioner {
         let name = unique_name(name_prefix, &claim.meta.uid, *uuid_length);
         self.journal.require(cx)?;
         let entry = self.journal.entry(&claim.meta.uid);
-        if entry.is_some_and(|entry| !entry.is_parked) {
+        if entry.is_some_and(|entry| !entry.is_parked || entry.halt == Some(Halt::Taken)) {
             return Ok(());
         }
         let parked = entry.map(|entry| entry.blueprint.wish.clone());
@@ -146,13 +147,22 @@ impl Provisioner {
             (case.memory.wish, case.memory.retry) = (wish, Retry::default());
         }
         case.memory.retry.wait(cx)?;
+        // A claim that waited for the journal still has its worker.
+        if cx.is_stopping {
+            return Err(Reason::Stopping.into());
+        }
         cx.worker(ROLE)?;
         let mut blueprint = case.blueprint(&self.options, cx)?;
         (blueprint.source, blueprint.request.source) = self.source(case, cx)?.unzip();
         self.place(&mut blueprint.request, case, cx)?;
         // From a stale view, this could revive a volume that was retained and has moved on.
         cx.confirm(Kind::Claim, &claim.meta.key)?;
-        self.journal.open(blueprint, cx).map_err(|cause| case.refuse(Reason::Invalid, &cause, cx))
+        self.journal.open(blueprint, cx).or_else(|cause| {
+            // Paced, because each change to a node would have it tried again.
+            case.refuse(Reason::Invalid, &cause, cx);
+            case.memory.retry.fail(&CallError::NotSent(cause), case.backoff, cx.now.instant);
+            case.memory.retry.wait(cx)
+        })
     }
 
     /// Who else has the name. Waits if the claim itself has.

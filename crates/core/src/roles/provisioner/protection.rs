@@ -78,8 +78,8 @@ impl Provisioner {
     /// A claim in another namespace holds a source only through an entry, for which it needs leave.
     fn await_copies(&mut self, source: &Ref, cx: &mut Context) -> Plan {
         self.journal.require(cx)?;
-        let is_neighbour = |claim: &&Claim| claim.meta.key.namespace() == source.key.namespace();
-        let is_wanted = cx.referrers::<Claim>(source.clone())?.iter().any(is_neighbour);
+        let is_neighbour = |claim: &Claim| claim.meta.key.namespace() == source.key.namespace();
+        let is_wanted = cx.each_referrer::<Claim>(source.clone())?.any(is_neighbour);
         if is_wanted || self.journal.uses(source) { Err(Reason::Restore.into()) } else { Ok(()) }
     }
 

@@ -112,6 +112,7 @@ impl Provisioner {
         cx.keep_pace(memory.pace, Reason::Retry)?;
         cx.worker(ROLE)?;
         let secret = deletion_secret(meta, claim_key, release, cx)?;
+        cx.confirm(Kind::Claim, claim_key)?;
         cx.confirm(Kind::Volume, &meta.key)?;
         memory.began = Some(cx.now.instant);
         let operation = Operation::DeleteVolume { volume: source.handle.clone() };

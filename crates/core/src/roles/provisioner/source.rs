@@ -45,11 +45,11 @@ impl Provisioner {
             return Err(case.refuse(Reason::Source, &about(fault), cx));
         }
         let content = if source.kind == Kind::Snapshot {
-            cx.follow(Kind::Snapshot, &source.key);
             let handle = self.snapshot_handle(&source.key, case, cx)?;
-            ContentSource::Snapshot(
-                handle.map_err(|fault| case.look_again(Reason::Source, &about(&fault), cx))?,
-            )
+            ContentSource::Snapshot(handle.map_err(|fault| {
+                cx.follow(Kind::Snapshot, &source.key);
+                case.look_again(Reason::Source, &about(&fault), cx)
+            })?)
         } else {
             let handle = volume_handle(&source.key, case, cx)?;
             ContentSource::Volume(

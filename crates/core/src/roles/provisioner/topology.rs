@@ -1,6 +1,9 @@
 //! Where a volume may be made, and where it is best made.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use super::{Provisioner, order::Case};
 use crate::{
@@ -18,12 +21,12 @@ pub struct Atlas {
     generations: [u64; 2],
     /// The topology keys of some node that the driver runs on.
     usual_keys: Option<Vec<String>>,
-    segments: BTreeMap<Vec<String>, Vec<Segment>>,
+    segments: BTreeMap<Vec<String>, Arc<[Segment]>>,
 }
 
 impl Atlas {
     /// The segments of the nodes that have all these keys, or the usual ones.
-    fn segments(&mut self, keys: Option<Vec<String>>, cx: &mut Context) -> Plan<Vec<Segment>> {
+    fn segments(&mut self, keys: Option<Vec<String>>, cx: &mut Context) -> Plan<Arc<[Segment]>> {
         let (nodes, registered) = (cx.all::<Node>()?, cx.all::<CsiNode>()?);
         let generations = [Kind::Node, Kind::CsiNode].map(|kind| cx.generation(kind));
         if self.generations != generations {
@@ -32,7 +35,9 @@ impl Atlas {
             let usual_keys = keys.into_iter().find(|keys| !keys.is_empty()).cloned();
             *self = Self { generations, usual_keys, segments: BTreeMap::new() };
         }
-        let Some(keys) = keys.or_else(|| self.usual_keys.clone()) else { return Ok(Vec::new()) };
+        let Some(keys) = keys.or_else(|| self.usual_keys.clone()) else {
+            return Ok(Arc::default());
+        };
         let segments = self.segments.entry(keys).or_insert_with_key(|keys| {
             sorted(nodes.filter_map(|node| segment_of(node, keys).ok()).collect())
         });
@@ -63,7 +68,7 @@ impl Provisioner {
             (false, _) => allowed,
             _ if is_strict => selected.iter().cloned().collect(),
             _ if selected.is_none() && !self.options.immediate_topology => return Ok(()),
-            (true, Some(home)) => vec![home],
+            (true, Some(home)) => [home].into(),
             (true, None) => {
                 let keys = selected.as_ref().map(|segment| segment.keys().cloned().collect());
                 self.atlas.segments(keys, cx)?
@@ -84,7 +89,7 @@ impl Provisioner {
             case.refuse(Reason::Node, &message, cx)
         })?;
         if is_strict {
-            (request.requisite, request.first_preferred) = (vec![selected], 0);
+            (request.requisite, request.first_preferred) = ([selected].into(), 0);
         }
         Ok(())
     }
@@ -92,9 +97,7 @@ impl Provisioner {
 
 fn selected_segment(name: &str, case: &mut Case, cx: &mut Context) -> Plan<Segment> {
     let key = Key::cluster_wide(name);
-    let Some(registered) = cx.get::<CsiNode>(&key)? else {
-        // A new node may only be late in the cache.
-        cx.confirm(Kind::CsiNode, &key)?;
+    let Some(registered) = cx.find::<CsiNode>(&key)? else {
         return Err(case.reschedule(&format!("The selected node {name} has no CSINode"), cx));
     };
     let keys = registered.registration.as_ref().map_or(&[][..], |entry| &entry.topology_keys);
@@ -117,7 +120,7 @@ pub fn satisfies(segment: &Segment, term: &Segment) -> bool {
 }
 
 /// Every combination of values that the class allows. None means that it allows all.
-pub fn allowed(class: &StorageClass) -> Result<Vec<Segment>, String> {
+pub fn allowed(class: &StorageClass) -> Result<Arc<[Segment]>, String> {
     let terms = &class.allowed_topologies;
     let sizes = terms.iter().map(|term| term.iter().map(|(_, values)| values.len()));
     let count =
@@ -136,10 +139,10 @@ pub fn allowed(class: &StorageClass) -> Result<Vec<Segment>, String> {
     Ok(sorted(combinations.collect()))
 }
 
-fn sorted(segments: BTreeSet<Segment>) -> Vec<Segment> {
+fn sorted(segments: BTreeSet<Segment>) -> Arc<[Segment]> {
     let mut segments = Vec::from_iter(segments);
     segments.sort_by_key(Segment::len);
-    segments
+    segments.into()
 }
 
 /// Spreads claims over segments, and keeps those of one StatefulSet member together. It is FNV-1,

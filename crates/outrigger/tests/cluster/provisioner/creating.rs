@@ -343,3 +343,27 @@ async fn trap_22_no_secret_reaches_a_log_an_event_or_the_journal() -> Result<()>
     assert!(!sent.contains(SECRET) && !outrigger.log().contains(SECRET));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_duplicate_that_is_being_deleted_never_gets_the_name_that_comes_free() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.driver.hold(Method::CreateVolume);
+    shop.driver.hold(Method::DeleteVolume);
+    let _outrigger = shop.run(&[NEVER, "--timeout=5m"])?;
+    let name = shop.order("c", json!({})).await?;
+    shop.driver.receives(Method::CreateVolume, 1).await?;
+    let other = json!({"metadata": {"name": name}, "spec": {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Mi"},
+        "csi": {"driver": shop.driver.name(), "volumeHandle": "other"},
+    }});
+    shop.api.create(Site::VOLUMES, other).await?;
+    shop.driver.release(Method::CreateVolume);
+    shop.driver.receives(Method::DeleteVolume, 1).await?;
+    shop.api.delete(&volume_path(&name)).await?;
+    shop.api.until_gone(&volume_path(&name)).await?;
+    shop.driver.release(Method::DeleteVolume);
+    shop.warns("c", "is another volume's; the volume was deleted").await?;
+    assert!(!shop.api.exists(&volume_path(&name)).await? || shop.has(&name));
+    Ok(())
+}

@@ -218,3 +218,18 @@ async fn trap_20_an_available_volume_keeps_its_data_and_says_how_to_let_it_go() 
     assert!(shop.deletions().is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_volume_whose_claim_the_cache_has_missed_is_not_deleted() -> Result<()> {
+    // Without a binder, the phase stays behind for as long as the test needs.
+    let shop = Shop(Lab::open(&["provisioner"], Controllers::Absent, maker()).await?);
+    let outrigger = shop.run(&[])?;
+    shop.sends("watch persistentvolumeclaims", 1).await?;
+    shop.proxy.go_stale("persistentvolumeclaims");
+    shop.bound_claim("c", json!({}), policy("Delete")).await?;
+    let status = format!("{}/status", shop.volume_path("c"));
+    shop.api.patch(&status, json!({"status": {"phase": "Released"}})).await?;
+    volume_waits(&outrigger, &shop.own("c"), "controller_manager").await?;
+    assert!(shop.deletions().is_empty());
+    Ok(())
+}

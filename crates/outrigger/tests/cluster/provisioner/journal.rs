@@ -296,5 +296,45 @@ async fn a_clean_stop_leaves_the_journal_empty() -> Result<()> {
     shop.driver.release(Method::CreateVolume);
     outrigger.exit().await?;
     assert_eq!((shop.driver.volumes().len(), shop.proxy.writes().len()), (1, 1));
+    assert!(shop.proxy.seen("get persistentvolumeclaims").len() < 10);
     shop.journal_has(0).await
+}
+
+#[tokio::test]
+async fn a_volume_that_was_imported_meanwhile_is_never_asked_for_again() -> Result<()> {
+    let shop = Shop::new().await?;
+    let name = shop.crashes_on("c", json!({}), &[]).await?;
+    let imported = json!({"spec": {"csi": {"volumeHandle": handle(&name)}}});
+    shop.bound_claim("imported", json!({}), imported).await?;
+    for claim in ["first", "second"] {
+        let mut successor = shop.run(&[QUICK])?;
+        successor.logs(&["is parked", "another PersistentVolume holds"]).await?;
+        shop.gets(claim).await?;
+        successor.stop().await?;
+    }
+    shop.warns("c", "its volume is held by the PersistentVolume").await?;
+    shop.drop_claim("c").await?;
+    let _successor = shop.run(&[])?;
+    shop.journal_has(0).await?;
+    assert!(shop.creates(&name) == 2 && shop.has(&name));
+    Ok(())
+}
+
+#[tokio::test]
+async fn no_page_is_created_before_the_one_ahead_of_it() -> Result<()> {
+    let shop = Shop::new().await?;
+    shop.storage_class("large", json!({"parameters": {"pad": "x".repeat(200_000)}})).await?;
+    let is_first = |name: &Value| text(name).ends_with("-0");
+    shop.proxy
+        .rule(move |seen| is_first(&seen.body["metadata"]["name"]).then_some(Fault::Refuse(500)));
+    let outrigger = shop.run(&[])?;
+    for claim in ["a", "b"] {
+        shop.order(claim, shop.of_class("large")).await?;
+        shop.waits(&outrigger, claim, "journal").await?;
+    }
+    shop.sends("create leases", shop.proxy.seen("create leases").len() + 2).await?;
+    assert!(shop.pages().await?.is_empty());
+    shop.proxy.heal();
+    shop.bound("a").await?;
+    shop.bound("b").await.map(drop)
 }

@@ -68,3 +68,30 @@ async fn a_node_offers_itself_for_an_immediate_claim_once_it_has_room() -> Resul
     assert_eq!(shop.driver.capacity_requests()[0].volume_capabilities.len(), 1);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_volume_in_doubt_is_found_after_its_claim_has_moved_to_another_node() -> Result<()> {
+    let shop = Shop::on_a_node(0).await?;
+    shop.driver.script(Method::CreateVolume, [Answer::Lost, Code::ResourceExhausted.into()]);
+    let outrigger =
+        shop.run_on_node(&[], &[QUICK, "--retry-interval-max=200ms", "--timeout=2s"])?;
+    let name = shop.order_with_class("c", late_binding(), shop.on_node("a")).await?;
+    shop.warns("c", "the scheduler is asked for another").await?;
+    let identity = format!("1-1-{}-{}", shop.driver.name(), shop.own("b"));
+    let theirs = json!({"metadata": {"name": name}, "spec": {
+        "accessModes": ["ReadWriteOnce"],
+        "capacity": {"storage": "1Gi"},
+        "storageClassName": shop.own("c"),
+        "claimRef": {"namespace": shop.namespace, "name": "c", "uid": name.replace("pvc-", "")},
+        "csi": {"driver": shop.driver.name(), "volumeHandle": "on-b", "volumeAttributes": {
+            "storage.kubernetes.io/csiProvisionerIdentity": identity,
+        }},
+    }});
+    shop.api.create(Site::VOLUMES, theirs).await?;
+    shop.bound("c").await?;
+    outrigger.shows(r#"outrigger_waiting_objects{reason="parked",role="provisioner"} 1"#).await?;
+    shop.drop_claim("c").await?;
+    shop.api.delete(&volume_path(&name)).await?;
+    shop.driver.script(Method::CreateVolume, [Answer::Normal]);
+    shop.reclaims(&name).await
+}

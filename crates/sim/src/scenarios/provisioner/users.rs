@@ -77,7 +77,7 @@ pub fn tidy_journal(cloud: &mut Cloud, world: &mut World) {
         objects::entries(world).map(|(lease, name)| (lease.clone(), name)).collect();
     for (lease, name) in entries {
         let (note, page) = (name.replace("pvc-", ENTRY), world.api.get(&lease).unwrap_or_default());
-        let is_unattended = text(&page["metadata"]["annotations"][&note]).contains("unattended");
+        let is_unattended = text(&page["metadata"]["annotations"][&note]).contains("halt");
         if is_unattended || cloud.is_hopeless(&name) {
             cloud.volumes.remove(&name);
             _ = world.api.patch(&lease, json!({"metadata": {"annotations": {note: null}}}));

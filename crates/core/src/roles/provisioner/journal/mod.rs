@@ -10,8 +10,9 @@ use std::{
     sync::Arc,
 };
 
+pub use self::format::Halt;
 use self::{
-    format::{ENTRY, Notes},
+    format::{Codec, ENTRY, Notes},
     pages::{PAGE_SIZE, Page},
 };
 use super::{Chore, blueprint::Blueprint, order::Retry, protection::releaser};
@@ -27,6 +28,7 @@ pub struct Journal {
     /// The volume names of closed entries that a page may still have.
     closed: BTreeMap<Uid, String>,
     pages: Vec<Page>,
+    codec: Codec,
     access: Access,
     /// The subjects that wait for the next read or write.
     waiting: BTreeSet<Ref>,
@@ -51,8 +53,7 @@ pub struct Entry {
     pub is_doubtful: bool,
     /// Whether it is doubtful, and calling again has not helped or is not safe.
     pub is_parked: bool,
-    /// Whether another provisioner has had the time to finish it.
-    pub is_unattended: bool,
+    pub halt: Option<Halt>,
     pub retry: Retry,
     /// What its attempt waits for.
     standing: Reason,
@@ -64,13 +65,13 @@ pub struct Entry {
 }
 
 impl Entry {
-    fn new(blueprint: Blueprint, is_unattended: bool) -> Self {
+    fn new(blueprint: Blueprint, halt: Option<Halt>, codec: &mut Codec) -> Self {
         Self {
-            notes: format::encode(&blueprint, is_unattended),
+            notes: codec.encode(&blueprint, halt),
             blueprint: Arc::new(blueprint),
             is_doubtful: false,
             is_parked: false,
-            is_unattended,
+            halt,
             retry: Retry::default(),
             standing: Reason::Journal,
             page: None,
@@ -100,7 +101,7 @@ impl Journal {
     /// Whether a call that copies from `source` may be running, or may yet be made.
     pub fn uses(&self, source: &Ref) -> bool {
         let mut live =
-            self.entries.values().filter(|entry| !(entry.is_unattended && entry.is_parked));
+            self.entries.values().filter(|entry| !(entry.halt.is_some() && entry.is_parked));
         live.any(|entry| entry.blueprint.source().as_ref() == Some(source))
     }
 
@@ -137,11 +138,11 @@ impl Journal {
 
     /// An entry that it replaces passes on its doubt, since both have one name.
     pub fn open(&mut self, blueprint: Blueprint, cx: &mut Context) -> Result<(), String> {
-        let (uid, mut entry) = (blueprint.uid.clone(), Entry::new(blueprint, false));
-        let size = format::size(&entry.notes);
-        if size > PAGE_SIZE {
+        let (uid, mut entry) =
+            (blueprint.uid.clone(), Entry::new(blueprint, None, &mut self.codec));
+        if format::size(&entry.notes) > PAGE_SIZE {
             return Err(format!(
-                "The request takes {size} bytes, and the journal holds {PAGE_SIZE} for one. Shorten \
+                "The request is over the {PAGE_SIZE} bytes that the journal holds for one. Shorten \
                  the class's parameters, or send fewer segments with --strict-topology"
             ));
         }
@@ -172,10 +173,13 @@ impl Journal {
     /// Notes that a call is about to leave. Until its answer, the entry cannot be replaced.
     pub fn take_up(&mut self, uid: &str, cx: &mut Context) {
         self.set_standing(uid, Reason::Driver, cx);
-        let Some(entry) = self.entries.get_mut(uid) else { return };
-        entry.is_parked = false;
-        if std::mem::take(&mut entry.is_unattended) {
-            entry.notes = format::encode(&entry.blueprint, false);
+        self.set_halt(uid, None, cx);
+        self.entries.get_mut(uid).into_iter().for_each(|entry| entry.is_parked = false);
+    }
+
+    pub fn set_halt(&mut self, uid: &str, halt: Option<Halt>, cx: &mut Context) {
+        if let Some(entry) = self.entries.get_mut(uid).filter(|entry| entry.halt != halt) {
+            (entry.halt, entry.notes) = (halt, self.codec.encode(&entry.blueprint, halt));
             cx.wake(Chore::Journal.subject());
         }
     }

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::{
     super::{Chore, Options, digest},
     Access, Entry, Journal,
-    format::{self, ENTRY, Notes, SEGMENTS, VERSION, VERSION_KEY},
+    format::{self, ENTRY, Halt, Notes, SEGMENTS, VERSION, VERSION_KEY},
 };
 use crate::{
     api::{Request, Verb},
@@ -48,7 +48,11 @@ impl Page {
     }
 
     fn is_foreign(&self) -> bool {
-        self.notes.get(VERSION_KEY).is_some_and(|version| version != VERSION)
+        self.notes.get(VERSION_KEY).is_some_and(|version| **version != *VERSION)
+    }
+
+    fn has(&self, uid: &str) -> bool {
+        !self.is_foreign() && self.notes.contains_key(&format!("{ENTRY}{uid}"))
     }
 
     fn is_older_than(&self, age: SignedDuration, now: Timestamp) -> bool {
@@ -63,7 +67,7 @@ impl Page {
             Some(lease) => (Verb::Update, lease.metadata.clone()),
             None => (Verb::Create, json!({"name": self.key.name()})),
         };
-        metadata["annotations"] = notes.into_iter().collect();
+        metadata["annotations"] = json!(notes);
         let mut lease = json!({"spec": {"renewTime": format!("{now:.6}")}});
         lease["metadata"] = metadata;
         Step::Request(Box::new(Request::new(verb, Ref::new(Kind::Lease, &self.key), Some(lease))))
@@ -87,7 +91,7 @@ impl Journal {
             Some(()) => Some(self.next_review),
             None => {
                 self.access = Access::Denied;
-                self.closed.retain(|_, _| !self.pages.is_empty());
+                self.closed.retain(|uid, _| self.pages.iter().any(|page| page.has(uid)));
                 let unstored = self.entries.iter().filter(|(_, e)| e.standing == Reason::Journal);
                 unstored.for_each(|(uid, _)| cx.wake(Chore::Attempt.about(uid)));
                 Some(now + RECHECK)
@@ -124,12 +128,18 @@ impl Journal {
         }
 
         let (wall, mut turns) = (cx.now.wall, Vec::from_iter(wanted.into_iter().enumerate()));
-        turns.rotate_left((self.last_written + 1) % self.pages.len());
+        // A page after a gap would be lost to a successor, so the gap is filled first.
+        let gap = self.pages.iter().position(|page| page.lease.is_none()).unwrap_or(turns.len());
+        let hides_entries =
+            turns.drain((gap + 1).min(turns.len())..).any(|(_, notes)| !notes.is_empty());
+        let first = (self.last_written + 1) % turns.len();
+        turns.rotate_left(first);
         for (index, notes) in turns {
             let page = &mut self.pages[index];
             let differs =
                 notes.iter().ne(page.notes.iter().filter(|(name, _)| *name != VERSION_KEY));
-            let is_due = notes.len() > page.kept.len() && page.is_older_than(HEARTBEAT, wall);
+            let is_due = (notes.len() > page.kept.len() && page.is_older_than(HEARTBEAT, wall))
+                || (index == gap && hides_entries);
             if !page.is_foreign() && (differs || is_due || page.is_unsure) {
                 self.last_written = index;
                 return Err(page.write(notes, wall));
@@ -165,17 +175,16 @@ impl Journal {
         page.notes = serde_json::from_value(notes.unwrap_or_default()).unwrap_or_default();
         (page.lease, page.is_unsure) = (lease, false);
         if page.is_foreign() {
-            let (lease, format) = (&page.key, page.notes.get(VERSION_KEY));
+            let (lease, format) = (&page.key, page.notes.get(VERSION_KEY).map(|text| &**text));
             warn!(%lease, format, "A page of the journal has an unknown format, and is left as it is");
             return Ok(true);
         }
         self.adopt(index, cx);
-        let notes = &self.pages[index].notes;
         let parked = self
             .entries
             .iter()
             .filter(|(_, e)| e.is_parked && e.is_stored && e.page == Some(index));
-        let dropped = parked.filter(|(uid, _)| !notes.contains_key(&format!("{ENTRY}{uid}")));
+        let dropped = parked.filter(|(uid, _)| !self.pages[index].has(uid));
         for uid in dropped.map(|(uid, _)| uid.clone()).collect::<Vec<_>>() {
             self.close(&uid, cx);
             cx.wake(Chore::Attempt.about(&uid));
@@ -198,9 +207,13 @@ impl Journal {
             if self.entries.contains_key(uid) || self.closed.contains_key(uid) {
                 continue;
             }
-            match format::decode(uid, text, &page.notes) {
-                Ok((blueprint, unattended)) => {
-                    let entry = Entry::new(blueprint, unattended || is_old);
+            match self.codec.decode(uid, text, &page.notes) {
+                Ok((blueprint, halt)) => {
+                    let entry = Entry::new(
+                        blueprint,
+                        halt.or(is_old.then_some(Halt::Unattended)),
+                        &mut self.codec,
+                    );
                     let entry = Entry { is_doubtful: true, page: Some(index), ..entry };
                     self.entries.insert(uid.into(), entry);
                     // Its author may have a write on the way that removes it.
@@ -255,17 +268,18 @@ impl Journal {
         for (uid, entry) in &mut self.entries {
             let page = entry.page.and_then(|index| self.pages.get(index));
             if let Some(page) = page.filter(|page| !page.is_unsure) {
-                entry.is_stored =
-                    entry.notes.iter().all(|(name, text)| page.notes.get(name) == Some(text));
+                entry.is_stored = entry.notes.iter().all(|(name, text)| {
+                    // The name of a list of segments says what it has.
+                    page.notes
+                        .get(name)
+                        .is_some_and(|held| name.starts_with(SEGMENTS) || held == text)
+                });
             }
             if entry.is_stored && entry.standing == Reason::Journal {
                 cx.wake(Chore::Attempt.about(uid));
             }
         }
-        self.closed.retain(|uid, _| {
-            let name = format!("{ENTRY}{uid}");
-            let ours = self.pages.iter().filter(|page| !page.is_foreign());
-            ours.into_iter().any(|page| page.is_unsure || page.notes.contains_key(&name))
-        });
+        self.closed.retain(|uid, _| self.pages.iter().any(|page| page.is_unsure || page.has(uid)));
+        self.codec.prune();
     }
 }
