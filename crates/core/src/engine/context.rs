@@ -165,8 +165,16 @@ impl<'a> Context<'a> {
     /// Wakes the subject when an object changes whose kind is not otherwise watched. The watch may
     /// not be granted, so the wait needs a timer too.
     pub fn follow(&mut self, kind: Kind, key: &Key) {
+        let target = Ref::new(kind, key);
+        // A change that came between the plan's read and now has woken nobody.
+        if let (Some(held), Ok(json)) = (self.cache.meta(&target), self.shown(kind, key)) {
+            let read = json.and_then(|json| Object::decode(kind, json, self.scope).ok());
+            if read.is_none_or(|read| read.meta().version < held.version) {
+                self.wake(self.subject.clone());
+            }
+        }
         self.subscribe(Topic::Feed(Feed::all(kind)));
-        self.subscribe(Topic::Object(Ref::new(kind, key)));
+        self.subscribe(Topic::Object(target));
     }
 
     /// Passes once the server has shown this object, by a read or a write, since the subject last

@@ -275,3 +275,18 @@ async fn trap_5_a_restore_is_never_repeated_over_a_volume_that_the_cache_has_mis
     assert!(shop.driver.all_calls().is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn a_snapshot_that_changes_just_after_it_was_read_still_wakes_its_claim() -> Result<()> {
+    let shop = Shop::with_sources().await?;
+    shop.ready_snapshot("stolen", json!({"spec": {"volumeSnapshotRef": {"uid": "1"}}})).await?;
+    let outrigger = shop.run(&[NEVER])?;
+    shop.order("watcher", from("VolumeSnapshot", "none")).await?;
+    shop.waits(&outrigger, "watcher", "source").await?;
+    // The plan has read the snapshot, and waits for its content.
+    shop.proxy.fail("get volumesnapshotcontents", 1, Fault::Delay(Duration::from_secs(2)));
+    shop.order("c", from("VolumeSnapshot", "stolen")).await?;
+    shop.sends("get volumesnapshotcontents", 1).await?;
+    shop.set_snapshot_status("stolen", json!({"readyToUse": false})).await?;
+    shop.warns("c", "is not ready to use").await
+}
