@@ -45,6 +45,8 @@ pub struct OurVolume {
     /// How the driver knows the volume, or why that cannot be told.
     pub source: Result<Source, String>,
     pub record: VolumeRecord,
+    /// Why the record's size is not the volume's.
+    pub size_defect: Option<Box<str>>,
     /// Only while it is `Released`.
     pub release: Option<Box<Release>>,
 }
@@ -262,7 +264,8 @@ impl Volume {
             is_handed_over,
             claim: spec.claim_ref.as_ref().map(|claim| (claim.key(), (*claim.uid).into())),
             migrated,
-            source: size.clone().and_then(|_| spec.source(&metadata, in_tree)),
+            source: spec.source(&metadata, in_tree),
+            size_defect: size.as_ref().err().map(|cause| cause.as_str().into()),
             record: VolumeRecord {
                 size: size.ok().flatten().unwrap_or_default(),
                 class: spec.volume_attributes_class_name.non_empty().map(Box::from),

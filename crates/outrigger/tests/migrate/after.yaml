@@ -67,7 +67,7 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
         - name: monitor
-          image: registry.k8s.io/sig-storage/csi-external-health-monitor-controller:v0.16.0
+          image: registry.example/sig-storage/csi-external-health-monitor-controller:v0.16.0
       volumes:
         - {name: socket, emptyDir: {}}
 ---
@@ -82,5 +82,5 @@ spec:
       labels: {app: disks-node}
     spec:
       containers:
-        - {name: registrar, image: "registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0"}
-        - {name: probe, image: "registry.k8s.io/sig-storage/livenessprobe:v2.19.0"}
+        - {name: registrar, image: "registry.example/sig-storage/csi-node-driver-registrar:v2.17.0"}
+        - {name: probe, image: "registry.example/sig-storage/livenessprobe:v2.19.0"}

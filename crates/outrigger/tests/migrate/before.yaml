@@ -19,7 +19,7 @@ spec:
       serviceAccountName: disks
       containers:
         - name: provisioner
-          image: "registry.k8s.io/sig-storage/csi-provisioner:v6.3.0" # pinned
+          image: "registry.example/sig-storage/csi-provisioner:v6.3.0" # pinned
           args:
             - --csi-address=$(ADDRESS)
             - --leader-election
@@ -45,7 +45,7 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
         - name: resizer
-          image: registry.k8s.io/sig-storage/csi-resizer:v2.2.1
+          image: registry.example/sig-storage/csi-resizer:v2.2.1
           command: [/csi-resizer, -csi-address, $(ADDRESS)]
           args: [-leader-election=true, -timeout=1s, -timeout, 2m, "-http-endpoint=:8081"]
           env:
@@ -61,12 +61,12 @@ spec:
           volumeMounts:
             - {name: socket, mountPath: /csi}
         - name: probe
-          image: registry.k8s.io/sig-storage/livenessprobe:v2.19.0
+          image: registry.example/sig-storage/livenessprobe:v2.19.0
           args: [--csi-address=/csi/csi.sock]
           volumeMounts:
             - {name: socket, mountPath: /csi}
         - name: monitor
-          image: registry.k8s.io/sig-storage/csi-external-health-monitor-controller:v0.16.0
+          image: registry.example/sig-storage/csi-external-health-monitor-controller:v0.16.0
       volumes:
         - {name: socket, emptyDir: {}}
 ---
@@ -81,5 +81,5 @@ spec:
       labels: {app: disks-node}
     spec:
       containers:
-        - {name: registrar, image: "registry.k8s.io/sig-storage/csi-node-driver-registrar:v2.17.0"}
-        - {name: probe, image: "registry.k8s.io/sig-storage/livenessprobe:v2.19.0"}
+        - {name: registrar, image: "registry.example/sig-storage/csi-node-driver-registrar:v2.17.0"}
+        - {name: probe, image: "registry.example/sig-storage/livenessprobe:v2.19.0"}

@@ -7,7 +7,7 @@ fn mirrored_images_are_recognised_and_look_alikes_are_not() {
     for (image, role) in [
         ("mirror:5000/k8s/csi-attacher@sha256:00", Some("attacher")),
         ("rancher/mirrored-sig-storage-csi-resizer:v2", Some("resizer")),
-        ("mirror/registry.k8s.io_sig-storage_csi-snapshotter-amd64", Some("snapshotter")),
+        ("mirror/registry.example_sig-storage_csi-snapshotter-amd64", Some("snapshotter")),
         ("openshift4/ose-csi-external-provisioner-rhel9:v4", Some("provisioner")),
         ("eks-distro/kubernetes-csi/external-attacher:v4-eks-1", Some("attacher")),
         ("one/repository:csi-resizer-v2.2.1", Some("resizer")),

@@ -2,6 +2,7 @@
 
 mod calls;
 mod requests;
+mod volumes;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -10,7 +11,10 @@ use std::{
 
 use tracing::debug;
 
-use self::requests::{Need, SentRequest};
+use self::{
+    requests::{Need, SentRequest},
+    volumes::Reservations,
+};
 use super::{
     Context, Event, Id, Needs, Plan, Rate, Reason, RoleReport, Sample, Shared, Step, Unsettled,
     Wait,
@@ -23,10 +27,10 @@ use super::{
 };
 use crate::{
     api::{Feed, Request},
-    csi::{Call, Driver, Method},
+    csi::{Call, Driver, Method, Operation},
     roles::Role,
     time::{Backoff, Instant},
-    views::{Kind, Ref},
+    views::{Key, Kind, Ref},
 };
 
 /// A subject that needs more steps than this in a row is fighting another writer, and backs off.
@@ -62,8 +66,7 @@ pub struct Work {
     busy_workers: BTreeMap<(Role, Kind), usize>,
     requests: BTreeMap<Id, SentRequest>,
     calls: BTreeMap<Id, (Ref, Method)>,
-    /// The volumes that a subject has reserved, and who waits for each.
-    busy_volumes: BTreeMap<String, Vec<Ref>>,
+    reservations: Reservations,
     /// Calls that ended without the driver's word on them.
     unresolved: BTreeSet<(Ref, Method)>,
     /// When a subject with such a call last needed nothing more.
@@ -93,6 +96,12 @@ struct Task {
     warnings: Vec<Event>,
 }
 
+impl Tuning {
+    pub fn call(&self, operation: Operation, secret: Option<Key>, migrated: bool) -> Call {
+        Call { operation, secret, timeout: self.timeout, migrated }
+    }
+}
+
 impl Work {
     pub fn new(role: Role, tunings: BTreeMap<Role, Tuning>, mind: Box<dyn Mind>) -> Self {
         Self {
@@ -109,7 +118,7 @@ impl Work {
             busy_workers: BTreeMap::new(),
             requests: BTreeMap::new(),
             calls: BTreeMap::new(),
-            busy_volumes: BTreeMap::new(),
+            reservations: Reservations::default(),
             unresolved: BTreeSet::new(),
             abandoned_at: None,
             next_resync: None,
@@ -152,7 +161,7 @@ impl Work {
         std::mem::take(&mut self.requests).into_keys().for_each(|id| shared.outbox.cancel(id));
         self.tasks.clear();
         self.busy_workers.clear();
-        self.busy_volumes.clear();
+        self.reservations = Reservations::default();
         self.woken.clear();
         self.agenda = Agenda::default();
         self.subscriptions = Subscriptions::default();
@@ -242,7 +251,9 @@ impl Work {
         if task.started.is_none() && ticket.gate == Gate::None {
             shared.meter.record(self.role, Sample::Started(subject.kind, now.since(ticket.issued)));
         }
-        if !self.run(&subject, &mut task, ticket, driver, shared) {
+        let is_settled = self.run(&subject, &mut task, ticket, driver, shared);
+        self.woken.extend(self.reservations.pass_on(&subject));
+        if !is_settled {
             self.tasks.insert(subject, task);
         }
         self.wake_others(shared);
@@ -304,12 +315,10 @@ impl Work {
                     Err(Gate::Worker(role, subject.kind))
                 }
                 Err(Step::Volume(handle)) => {
-                    if let Some(waiting) = self.busy_volumes.get_mut(&handle) {
-                        waiting.push(subject.clone());
+                    if !self.reservations.take(&handle, subject) {
                         self.rest(subject, task, Some(Reason::Driver.wait()), trail, shared);
                         return false;
                     }
-                    self.busy_volumes.insert(handle.clone(), Vec::new());
                     self.free_volume(task.progress.volume.replace(handle));
                     continue;
                 }
@@ -425,8 +434,7 @@ impl Work {
     }
 
     fn free_volume(&mut self, handle: Option<String>) {
-        let waiting = handle.and_then(|handle| self.busy_volumes.remove(&handle));
-        self.woken.extend(waiting.into_iter().flatten());
+        self.woken.extend(handle.and_then(|handle| self.reservations.free(handle)));
     }
 
     fn back_off(&mut self, subject: &Ref, task: &mut Task, backoff: Backoff, shared: &mut Shared) {

@@ -200,6 +200,10 @@ impl Task {
         self.progress.shown.insert(target.clone(), json);
         if request.verb != Verb::Get {
             self.conflicts = 0;
+            // These are progress, of which a group needs as much as it has members.
+            if matches!(request.verb, Verb::Create | Verb::Delete) {
+                self.steps = self.steps.saturating_sub(1);
+            }
             self.progress.written = Some(target.clone());
             if stored.is_some() && stored == *known {
                 self.progress.ignored = Some(Box::new(request.clone()));

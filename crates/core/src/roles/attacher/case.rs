@@ -113,14 +113,9 @@ impl<'a> Case<'a> {
         &'s self,
         cx: &mut Context<'c>,
     ) -> Plan<(&'s Source, Option<&'s Volume>)> {
-        let mut volume = None;
-        if let Some(name) = &self.attachment.volume {
-            volume = cx.get::<Volume>(&name.key)?;
-            if volume.is_none() {
-                // An error fails the pod's attempt, so it must not come from a watch that lags.
-                cx.confirm(Kind::Volume, &name.key)?;
-            }
-        }
+        // An error fails the pod's attempt, so it must not come from a watch that lags.
+        let volume = self.attachment.volume.as_ref().map(|name| cx.find(&name.key));
+        let volume = volume.transpose()?.flatten();
         match source(self.attachment, volume) {
             Ok(source) => Ok((source, volume)),
             Err(cause) => self.refuse(Reason::Volume, cause, cx),
@@ -142,12 +137,8 @@ impl<'a> Case<'a> {
     }
 
     pub fn call(&self, operation: Operation, source: &Source, volume: Option<&Volume>) -> Call {
-        Call {
-            operation,
-            secret: source.publish_secret.clone(),
-            timeout: self.options.tuning.timeout,
-            migrated: volume.and_then(|v| v.ours.as_ref()).is_some_and(|ours| ours.migrated),
-        }
+        let migrated = volume.and_then(|v| v.ours.as_ref()).is_some_and(|ours| ours.migrated);
+        self.options.tuning.call(operation, source.publish_secret.clone(), migrated)
     }
 
     /// Passes once the call is due and nothing but the plan's own writes stands before it.
@@ -180,7 +171,12 @@ impl<'a> Case<'a> {
     pub fn record_failure(&self, memory: &mut Memory, cx: &mut Context) -> Plan {
         let Some(failure) = &mut memory.failure else { return Ok(()) };
         failure.time.get_or_insert_with(|| cx.now.api_time());
-        self.set_error(failure.clone(), cx)?;
+        // A server whose gate is off drops the code.
+        if self.shown_error().is_none_or(|shown| {
+            (&shown.time, &*shown.message) != (&failure.time, clipped(&failure.message))
+        }) {
+            self.set_error(failure.clone(), cx)?;
+        }
         cx.emit(self.warning(failure.message.clone()));
         memory.failure = None;
         Ok(())
@@ -188,14 +184,17 @@ impl<'a> Case<'a> {
 
     /// Says in the status what someone else must put right, and waits for that.
     pub fn refuse<T>(&self, reason: Reason, message: String, cx: &mut Context) -> Plan<T> {
-        let AttachmentStatus { attach_error, detach_error, .. } = &self.ours.status;
-        let shown = if self.meta().is_deleting { detach_error } else { attach_error };
-        if shown.as_ref().is_none_or(|shown| shown.message != clipped(&message)) {
+        if self.shown_error().is_none_or(|shown| shown.message != clipped(&message)) {
             let (time, message) = (Some(cx.now.api_time()), message.clone());
             self.set_error(VolumeError { time, message, error_code: None }, cx)?;
         }
         cx.warn(self.warning(message));
         Err(reason.into())
+    }
+
+    fn shown_error(&self) -> Option<&VolumeError> {
+        let AttachmentStatus { attach_error, detach_error, .. } = &self.ours.status;
+        if self.meta().is_deleting { detach_error } else { attach_error }.as_deref()
     }
 
     fn set_error(&self, error: VolumeError, cx: &Context) -> Plan {

@@ -13,7 +13,7 @@ use tracing::{debug, warn};
 
 use super::{Options, case};
 use crate::{
-    csi::{Call, CallResult, Capability, Code, Driver, Operation, Reply},
+    csi::{CallResult, Capability, Code, Driver, Operation, Reply},
     engine::{Context, Event, Plan, Reason, Step, Tone},
     roles::Role,
     time::Instant,
@@ -75,11 +75,7 @@ impl Listing {
         }
         cx.worker(Role::Attacher)?;
         let operation = Operation::ListVolumes { max_entries: options.max_entries, token };
-        let timeout = options.tuning.timeout;
-        Err(Step::Call(
-            vec![Call { operation, secret: None, timeout, migrated: false }],
-            Vec::new(),
-        ))
+        Err(Step::Call(vec![options.tuning.call(operation, None, false)], Vec::new()))
     }
 
     pub fn learn(&mut self, result: CallResult, options: &Options, now: Instant) {

@@ -61,8 +61,10 @@ impl Planner for Attacher {
     fn needs(&self, driver: &Driver) -> Result<Needs, &'static str> {
         let publishes = driver.can(Capability::Publish);
         if !publishes && !self.options.is_named {
-            return Err("the driver cannot publish volumes (if its CSIDriver has attachRequired, \
-                        name the role in --roles)");
+            return Err(
+                "the driver cannot publish volumes (if its CSIDriver has attachRequired, or \
+                        its volumes were attached before, name the role in --roles)",
+            );
         }
         let subjects = vec![Kind::Attachment, Kind::Volume];
         let watched = subjects.iter().copied().chain(publishes.then_some(Kind::CsiNode));

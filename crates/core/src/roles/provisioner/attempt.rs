@@ -114,7 +114,7 @@ impl Provisioner {
             blueprint.claim
         );
         let event = claim.map(|claim| on_claim(&claim.meta, Tone::Progress, message));
-        let call = self.options.call(operation, blueprint.secret(), blueprint.in_tree);
+        let call = self.options.tuning.call(operation, blueprint.secret(), blueprint.in_tree);
         Err(Step::Call(vec![call], event.into_iter().collect()))
     }
 
@@ -264,7 +264,8 @@ impl Provisioner {
         cx.keep_pace(memory.pace, Reason::Retry)?;
         cx.worker(ROLE)?;
         let operation = Operation::DeleteVolume { volume: handle };
-        let call = self.options.call(operation, job.blueprint.secret(), job.blueprint.in_tree);
+        let call =
+            self.options.tuning.call(operation, job.blueprint.secret(), job.blueprint.in_tree);
         Err(Step::Call(vec![call], Vec::new()))
     }
 

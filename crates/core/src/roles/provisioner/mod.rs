@@ -24,7 +24,7 @@ use strum::{EnumString, IntoStaticStr};
 use self::{capacity::Survey, journal::Journal, node::Home, order::Failure, topology::Atlas};
 use crate::{
     api::{Extent, Feed},
-    csi::{Call, CallResult, Capability, Driver, Operation},
+    csi::{Call, CallResult, Capability, Driver},
     engine::{Assignment, Context, Election, Event, Needs, Plan, Planner, Tone},
     roles::Role,
     time::{Instant, Pace},
@@ -95,10 +95,6 @@ impl Options {
 
     fn uses_topology(&self, driver: &Driver) -> bool {
         self.topology && driver.can(Capability::Topology)
-    }
-
-    fn call(&self, operation: Operation, secret: Option<Key>, migrated: bool) -> Call {
-        Call { operation, secret, timeout: self.tuning.timeout, migrated }
     }
 }
 

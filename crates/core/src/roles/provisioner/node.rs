@@ -65,7 +65,7 @@ impl Home {
             return Ok(());
         }
         cx.keep_pace(memory.pace, Reason::Retry)?;
-        Err(Step::Call(vec![options.call(Operation::NodeInfo, None, false)], Vec::new()))
+        Err(Step::Call(vec![options.tuning.call(Operation::NodeInfo, None, false)], Vec::new()))
     }
 }
 
@@ -113,7 +113,7 @@ impl Provisioner {
                     parameters: request.parameters,
                     segment: home,
                 };
-                Err(Step::Call(vec![self.options.call(operation, None, false)], Vec::new()))
+                Err(Step::Call(vec![self.options.tuning.call(operation, None, false)], Vec::new()))
             }
             Offer::Made => {
                 let choice =

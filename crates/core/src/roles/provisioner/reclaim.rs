@@ -116,7 +116,10 @@ impl Provisioner {
         cx.confirm(Kind::Volume, &meta.key)?;
         memory.began = Some(cx.now.instant);
         let operation = Operation::DeleteVolume { volume: source.handle.clone() };
-        Err(Step::Call(vec![self.options.call(operation, secret, ours.migrated)], Vec::new()))
+        Err(Step::Call(
+            vec![self.options.tuning.call(operation, secret, ours.migrated)],
+            Vec::new(),
+        ))
     }
 }
 

@@ -5,7 +5,7 @@ use super::{
     change::{Action, Attempt, Case, Change, Due},
 };
 use crate::{
-    csi::{Call, CallError, CallResult, Code, Driver, Method, Operation, Parameters, Reply},
+    csi::{CallError, CallResult, Code, Driver, Method, Operation, Parameters, Reply},
     engine::{Context, Plan, Reason, Tone},
     roles::Role,
     time::{Instant, Now, Pace},
@@ -65,12 +65,8 @@ impl Change for AnnotationChange {
             name.split_once('/').map(|(_driver, name)| (name.to_owned(), value.clone()))
         });
         let volume = self.source(case, cx)?.handle.clone();
-        let call = Call {
-            operation: Operation::ModifyProperties { volume, parameters: parameters.collect() },
-            secret: None,
-            timeout: tuning.timeout,
-            migrated: case.volume.migrated,
-        };
+        let operation = Operation::ModifyProperties { volume, parameters: parameters.collect() };
+        let call = tuning.call(operation, None, case.volume.migrated);
         let message = format!("Modifying volume {} by annotation", case.volume_meta.key);
         let event = self.event(case, Tone::Progress, "VolumeModificationStarted", message);
         Ok(Some(Due { action: Action::Call(call), event: Some(event) }))

@@ -77,6 +77,9 @@ pub trait Change {
     }
 
     fn source<'a>(&self, case: &Case<'a>, cx: &mut Context) -> Plan<&'a Source> {
+        if let Some(cause) = &case.volume.size_defect {
+            return Err(self.unusable(case, cx, cause));
+        }
         case.volume.source.as_ref().map_err(|cause| self.unusable(case, cx, cause))
     }
 }

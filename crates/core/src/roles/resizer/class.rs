@@ -5,7 +5,7 @@ use super::{
     change::{Action, Attempt, Case, Change, Due, Verdict},
 };
 use crate::{
-    csi::{Call, CallError, CallResult, Code, Driver, Method, Operation, Reply},
+    csi::{CallError, CallResult, Code, Driver, Method, Operation, Reply},
     engine::{Context, Plan, Reason, Tone},
     roles::Role,
     time::{Instant, Now, Pace},
@@ -133,12 +133,8 @@ impl Change for ClassChange {
                 names.map(|(key, name)| (format!("csi.storage.k8s.io/{key}"), name.into())),
             );
         }
-        let call = Call {
-            operation: Operation::Modify { volume: source.handle.clone(), parameters },
-            secret: source.modify_secret.clone(),
-            timeout: tuning.timeout,
-            migrated: false,
-        };
+        let operation = Operation::Modify { volume: source.handle.clone(), parameters };
+        let call = tuning.call(operation, source.modify_secret.clone(), false);
         let message = format!("Modifying volume {} to the class {target}", case.volume_meta.key);
         let event = self.is_new.then(|| self.event(case, Tone::Progress, "VolumeModify", message));
         Ok(Some(Due { action: Action::Call(call), event }))

@@ -5,7 +5,7 @@ use super::{
     change::{Action, Attempt, Case, Change, Due, Verdict},
 };
 use crate::{
-    csi::{Call, CallError, CallResult, Capability, Code, Driver, Method, Operation, Reply},
+    csi::{CallError, CallResult, Capability, Code, Driver, Method, Operation, Reply},
     engine::{Context, Plan, Reason, Step, Tone, Wait},
     quantity::Quantity,
     roles::Role,
@@ -155,12 +155,8 @@ impl Change for Expansion {
         let action = if cx.driver.can(Capability::Expand) {
             let capability =
                 source.capability(cx.driver).map_err(|cause| self.unusable(case, cx, cause))?;
-            Action::Call(Call {
-                operation: Operation::Expand { volume: source.handle.clone(), bytes, capability },
-                secret: source.expand_secret.clone(),
-                timeout: tuning.timeout,
-                migrated: case.volume.migrated,
-            })
+            let operation = Operation::Expand { volume: source.handle.clone(), bytes, capability };
+            Action::Call(tuning.call(operation, source.expand_secret.clone(), case.volume.migrated))
         } else {
             Action::Assume(Reply::Expanded { bytes, node_expansion_required: true })
         };

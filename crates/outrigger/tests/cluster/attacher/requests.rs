@@ -122,3 +122,13 @@ async fn an_in_tree_volume_is_translated() -> Result<()> {
     assert_has(&metrics, r#"workqueue_depth{name="csi-attacher-pv"}"#);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_volume_whose_size_is_beyond_counting_is_still_attached_and_detached() -> Result<()> {
+    let rack = Rack::new().await?;
+    let _outrigger = rack.run(&[])?;
+    rack.volume("vast", json!({"spec": {"capacity": {"storage": "10E"}}})).await?;
+    rack.gets("vast").await?;
+    rack.dismiss("vast").await?;
+    rack.detached("vast").await
+}

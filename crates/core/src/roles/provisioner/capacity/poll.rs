@@ -48,7 +48,7 @@ impl Provisioner {
                 let operation =
                     Operation::GetCapacity { capabilities: Vec::new(), parameters, segment };
                 return Err(Step::Call(
-                    vec![self.options.call(operation, None, false)],
+                    vec![self.options.tuning.call(operation, None, false)],
                     Vec::new(),
                 ));
             }
