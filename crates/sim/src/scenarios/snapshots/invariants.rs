@@ -25,6 +25,8 @@ pub struct Witness {
     condemned: BTreeSet<String>,
     /// A delete call has been made for it.
     pub deleted: BTreeSet<String>,
+    /// It has had a pre-provisioned content, whose list call may outlive it.
+    pub imported: BTreeSet<String>,
     /// It is in the backend without a content, and that is not outrigger's doing.
     excused: BTreeSet<String>,
     /// The UIDs of contents that were created or bound by a request that landed only after their
@@ -133,6 +135,9 @@ impl Witness {
         }
         let is_ours = change.author != Author::Cluster && is_deleting(new) && !is_deleting(old);
         ensure!(!is_ours || is_disposable, "{target} is deleted although it is to be retained");
+        if !new["spec"]["source"]["snapshotHandle"].is_null() {
+            self.imported.insert(handle.clone());
+        }
         if is_deleting(new) && is_disposable {
             self.condemned.insert(handle.clone());
         }

@@ -70,6 +70,7 @@ fn import(cloud: &Cloud, witness: &Witness, world: &mut World) {
             && cut.ready_at <= world.now
             && !has_content
             && !witness.deleted.contains(*handle)
+            && !witness.imported.contains(*handle)
     });
     let Some((handle, _)) = world.dice.choose(free) else { return };
     let name = format!("import-{}", world.api.version());
