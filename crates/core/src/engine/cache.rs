@@ -76,6 +76,16 @@ impl Cache {
         self.objects.get(&kind).into_iter().flat_map(BTreeMap::values).map(|entry| &entry.object)
     }
 
+    pub fn within(&self, kind: Kind, namespace: &str) -> impl Iterator<Item = &Object> + use<'_> {
+        let first = Key::new(namespace, "");
+        let rest = self.objects.get(&kind).map(|objects| objects.range(first.clone()..));
+        let within = rest
+            .into_iter()
+            .flatten()
+            .take_while(move |(key, _)| key.namespace() == first.namespace());
+        within.map(|(_, entry)| &entry.object)
+    }
+
     /// The objects of one kind that refer to `target`.
     pub fn linked(&self, kind: Kind, target: Ref) -> impl Iterator<Item = &Object> {
         self.links

@@ -5,7 +5,11 @@ use std::collections::BTreeMap;
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
-use super::{Event, Measure, Plan, Reason, Sample, Step, Tone, cache::Cache, subscriptions::Topic};
+use super::{
+    Event, Measure, Plan, Reason, Sample, Step, Tone,
+    cache::{Cache, Health},
+    subscriptions::Topic,
+};
 use crate::{
     api::{Extent, Feed, Permission, Request, Verb},
     csi::{Call, Driver, Secrets},
@@ -154,6 +158,21 @@ impl<'a> Context<'a> {
         let covered =
             self.cache.all(V::KIND).filter(move |object| feed.covers(V::KIND, &object.meta().key));
         Ok(covered.filter_map(V::pick))
+    }
+
+    /// One namespace's objects of a kind that is watched everywhere.
+    pub fn all_of_namespace<V: View + 'a>(
+        &mut self,
+        namespace: &str,
+    ) -> Plan<impl Iterator<Item = &'a V> + use<'a, V>> {
+        self.require(Feed::all(V::KIND))?;
+        self.subscribe(Topic::Kind(V::KIND));
+        Ok(self.cache.within(V::KIND, namespace).filter_map(V::pick))
+    }
+
+    /// False once the server has said that it has no such kind, and so no such object.
+    pub fn may_be_served(&self, kind: Kind) -> bool {
+        self.cache.health(&Feed::all(kind)) != Health::NotServed
     }
 
     /// Differs whenever any object of the kind does, so that what is derived from all of them can

@@ -5,6 +5,18 @@ use crate::{csi::Parameters, views::Key};
 /// Class parameters with this prefix are for us, and never reach the driver.
 pub const RESERVED: &str = "csi.storage.k8s.io/";
 
+/// The parameters that reach the driver. The error is a reserved key whose rest is not known.
+pub fn unreserved(
+    parameters: &Parameters,
+    is_known: impl Fn(&str) -> bool,
+) -> Result<Parameters, &str> {
+    let passed = parameters.iter().filter_map(|(key, value)| match key.strip_prefix(RESERVED) {
+        None => Some(Ok((key.clone(), value.clone()))),
+        Some(rest) => (!is_known(rest)).then_some(Err(&**key)),
+    });
+    passed.collect()
+}
+
 /// The name that makes a create idempotent. With a `length`, the UID loses its dashes and is cut.
 pub fn unique_name(prefix: &str, uid: &str, length: Option<usize>) -> String {
     let cut =

@@ -7,7 +7,7 @@ use strum::{Display, EnumIter, IntoEnumIterator};
 
 use crate::{
     csi::Parameters,
-    roles::template::{RESERVED, Tokens},
+    roles::template::{RESERVED, Tokens, unreserved},
     views::{Key, Pairs},
 };
 
@@ -94,17 +94,8 @@ pub fn for_driver(parameters: &Parameters) -> Result<Parameters, String> {
         let is_purpose = |prefix| Purpose::iter().any(|purpose| format!("{purpose}-") == prefix);
         name == "fstype" || prefix.is_some_and(|prefix| prefix.is_empty() || is_purpose(prefix))
     };
-    let mut passed = Parameters::new();
-    for (name, value) in parameters {
-        match name.strip_prefix(RESERVED) {
-            None => _ = passed.insert(name.clone(), value.clone()),
-            Some(reserved) if is_known(reserved) => {}
-            Some(_) => {
-                return Err(format!("the parameter {name} is unknown, and has a reserved prefix"));
-            }
-        }
-    }
-    Ok(passed)
+    unreserved(parameters, is_known)
+        .map_err(|name| format!("the parameter {name} is unknown, and has a reserved prefix"))
 }
 
 #[cfg(test)]

@@ -152,7 +152,7 @@ fn check_match(snapshot: &Snapshot, content: &SnapshotContent) -> Attempt {
 
 fn bind(snapshot: &Snapshot, content: &SnapshotContent, cx: &mut Context) -> Plan {
     let (form, names) = (snapshot.form, snapshot.form.names());
-    if content.is_bound_to(snapshot) {
+    if content.is_bound_to(snapshot) && (!content.is_released || content.meta.is_deleting) {
         return Ok(());
     }
     cx.confirm(names.snapshot, &snapshot.meta.key)?;

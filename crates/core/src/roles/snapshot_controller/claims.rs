@@ -41,6 +41,12 @@ fn change(claim: &Claim, add: &[&str], remove: &[&str], cx: &mut Context) -> Pla
     cx.update(Kind::Claim, &claim.meta, claim.meta.finalizer_patch(add, remove))
 }
 
+/// Whether a snapshot that is being deleted waits for its content. It waits for one that is
+/// retained only while the driver may be reading the volume.
+pub fn is_awaited(content: &SnapshotContent) -> bool {
+    content.is_disposable || (content.is_marked && content.status.handle.is_none())
+}
+
 /// Whether the driver may yet read the volume for this snapshot.
 fn needs(snapshot: &Snapshot, claim: &Claim, cx: &mut Context) -> Plan<bool> {
     if snapshot.status.is_ready() || snapshot.is_member() {
@@ -48,9 +54,8 @@ fn needs(snapshot: &Snapshot, claim: &Claim, cx: &mut Context) -> Plan<bool> {
     }
     let is_going = snapshot.meta.is_deleting;
     match cx.get::<SnapshotContent>(&content_key(snapshot))? {
-        // A snapshot does not outlast its deletion to wait for a content that is retained.
         Some(content) => Ok(content.is_bound_to(snapshot)
-            && (!is_going || (content.is_disposable && !content.status.is_ready()))),
+            && (!is_going || (is_awaited(content) && !content.status.is_ready()))),
         None if is_going || !may_be_taken(snapshot) => Ok(false),
         None => match Order::for_claim(snapshot, &claim.meta.key, cx) {
             Err(Stop::Step(step)) => Err(step),

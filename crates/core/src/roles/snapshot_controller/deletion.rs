@@ -52,10 +52,18 @@ pub fn finalize(
         let failure =
             form.pick("SnapshotContentObjectDeleteError", "GroupSnapshotContentObjectDeleteError");
         cx.act_as(ROLE, failure);
-        let release = json!({"metadata": {"annotations": {names.release: "yes"}}});
-        cx.patch(names.content, &content.meta, (!content.is_released).then_some(release))?;
+        // Upstream's controller adds the finalizer late, and without it nothing deletes the data.
+        let needed = (!content.meta.is_deleting).then_some(names.content_finalizer);
+        let mut patch = content.meta.finalizer_patch(needed.as_slice(), &[]);
+        if !content.is_released {
+            patch.get_or_insert_default()["metadata"]["annotations"] =
+                json!({names.release: "yes"});
+        }
+        cx.patch(names.content, &content.meta, patch)?;
         if content.is_disposable {
             cx.delete(names.content, &content.meta)?;
+        }
+        if claims::is_awaited(content) {
             return Err(Reason::Content.into());
         }
     }

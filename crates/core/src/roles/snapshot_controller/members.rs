@@ -44,7 +44,8 @@ pub fn of<'a>(group: &Snapshot, cx: &mut Context<'a>) -> Plan<Vec<&'a Snapshot>>
 /// Tells whether all of them are ready.
 pub fn create_all(group: &Snapshot, content: &SnapshotContent, cx: &mut Context) -> Plan<bool> {
     let mut is_whole = true;
-    for member in content.status.members.iter().filter(|_| !content.is_pre_provisioned()) {
+    let members = content.status.members.iter().filter(|member| !member.volume_handle.is_empty());
+    for member in members.filter(|_| !content.is_pre_provisioned()) {
         let key = key(group, member);
         let Some(snapshot) = cx.get::<Snapshot>(&key)? else {
             let claim = volume(content, member, cx)?.and_then(|volume| volume.claim.as_ref());
@@ -147,7 +148,9 @@ pub fn living_group<'a>(
 ) -> Plan<Option<&'a Group>> {
     let owner = snapshot.owner.as_ref();
     let key = owner.map(|(key, _)| key).or(snapshot.status.group.as_ref());
-    let Some(key) = key.filter(|_| options.groups) else { return Ok(None) };
+    let Some(key) = key.filter(|_| options.groups && cx.may_be_served(Kind::Group)) else {
+        return Ok(None);
+    };
     let group = cx.get::<Group>(key)?;
     let group = group.filter(|group| owner.is_none_or(|(_, uid)| *uid == group.meta.uid));
     if group.is_none() {

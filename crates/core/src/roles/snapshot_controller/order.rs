@@ -45,16 +45,18 @@ impl<'a> Order<'a> {
         if let Some(defect) = selector.defect() {
             return Err(Cause::Invalid.because(format!("spec.source is invalid: {defect}")));
         }
-        let namespace = group.meta.key.namespace();
-        let is_chosen = |claim: &&Claim| {
-            claim.meta.key.namespace() == namespace && selector.matches(&claim.labels)
-        };
-        let foreseen = match Self::new(group, cx.all::<Claim>()?.filter(is_chosen), cx) {
+        let namespace = group.meta.key.namespace().unwrap_or_default();
+        let is_chosen = |claim: &&Claim| selector.matches(&claim.labels);
+        let foreseen = match Self::new(
+            group,
+            cx.all_of_namespace::<Claim>(namespace)?.filter(is_chosen),
+            cx,
+        ) {
             Ok(_) => None,
             Err(Stop::Fault(fault)) if !fault.is_shown_on(group) => Some(fault),
             Err(stop) => return Err(stop),
         };
-        let live = cx.list::<Claim>(namespace.unwrap_or_default())?;
+        let live = cx.list::<Claim>(namespace)?;
         match Self::new(group, live.iter().filter(is_chosen), cx) {
             // Either may be the older, and if it is the list, no change will wake the group.
             Err(Stop::Fault(fault)) if foreseen.as_ref() != Some(&fault) => {

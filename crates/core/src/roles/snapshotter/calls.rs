@@ -4,7 +4,7 @@ use super::{Options, Purpose, is_leaving};
 use crate::{
     csi::{Call, Method, Operation, Parameters},
     engine::{Context, Plan, Reason},
-    roles::template::{RESERVED, Tokens, unique_name},
+    roles::template::{RESERVED, Tokens, unique_name, unreserved},
     views::{
         Key,
         snapshot::{ContentSource, Form, SnapshotClass, SnapshotContent},
@@ -108,7 +108,7 @@ fn prepare(
     secret: Result<Option<Key>, String>,
 ) -> Prepared {
     let secret = secret.map_err(Refusal::invalid)?;
-    Ok(Call { operation, secret, timeout: options.tuning.timeout, migrated: false })
+    Ok(options.tuning.call(operation, secret, false))
 }
 
 /// The class, if the content names one.
@@ -131,18 +131,14 @@ fn parameters(
     content: &SnapshotContent,
     class: &SnapshotClass,
 ) -> Result<Parameters, Refusal> {
-    let is_unknown = |key: &&String| {
-        let Some(key) = key.strip_prefix(RESERVED) else { return false };
+    let is_known = |key: &str| {
         let purpose = key.strip_suffix("-secret-name").or(key.strip_suffix("-secret-namespace"));
-        !purpose.is_some_and(|purpose| SECRETS.contains(&purpose))
+        // Upstream marks a content before it finds an unknown key, and only a call can clear that.
+        is_leaving(content) || purpose.is_some_and(|purpose| SECRETS.contains(&purpose))
     };
-    // Upstream marks a content before it finds such a key, and only a call can clear the marker.
-    if let Some(key) = class.parameters.keys().find(is_unknown).filter(|_| !is_leaving(content)) {
-        let class = &class.meta.key;
-        return Err(Refusal::invalid(format!("the class {class} has the unknown parameter {key}")));
-    }
-    let mut parameters = class.parameters.clone();
-    parameters.retain(|key, _| !key.starts_with(RESERVED));
+    let mut parameters = unreserved(&class.parameters, is_known).map_err(|key| {
+        Refusal::invalid(format!("the class {} has the unknown parameter {key}", class.meta.key))
+    })?;
     if options.extra_metadata {
         let stem = content.form.names().stem;
         let metadata = [

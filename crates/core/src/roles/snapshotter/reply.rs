@@ -57,8 +57,10 @@ fn single(state: SnapshotState) -> ContentStatus {
 /// `volumes` are those that the group was taken of. A pre-provisioned one lists no members.
 fn group(state: GroupSnapshotState, volumes: Option<&[String]>) -> (ContentStatus, Option<String>) {
     let GroupSnapshotState { handle, mut members, created, is_ready } = state;
-    members.retain(|member| !member.handle.is_empty() && !member.volume.is_empty());
-    let has = BTreeSet::from_iter(members.iter().map(|member| &member.volume)).len();
+    // A member without a source still has to be named when the group is deleted.
+    members.retain(|member| !member.handle.is_empty());
+    let sources = members.iter().map(|member| &member.volume).filter(|volume| !volume.is_empty());
+    let has = BTreeSet::from_iter(sources).len();
     let asked = BTreeSet::from_iter(volumes.unwrap_or_default()).len();
     let defect = (is_ready && has < asked)
         .then(|| format!("it has a snapshot ID and a source for {has} of {asked} volumes"));
@@ -92,7 +94,7 @@ mod tests {
                 GroupSnapshotState { handle: "g".into(), members, created: None, is_ready: true };
             let (found, defect) = group(state, Some(&["a".into(), "b".into()]));
             assert_eq!((found.is_ready(), defect.is_none()), (is_whole, is_whole), "{sources:?}");
-            assert_eq!(found.handle.as_deref(), Some("g"));
+            assert_eq!((found.handle.as_deref(), found.members.len()), (Some("g"), 2));
         }
     }
 }

@@ -87,7 +87,12 @@ impl ContentStatus {
         self.ready = Some(self.is_ready() || found.is_ready());
         self.error = None;
         for new in &found.members {
-            match self.members.iter_mut().find(|old| old.volume_handle == new.volume_handle) {
+            let is_same = |old: &&mut Member| match (&*old.volume_handle, &*new.volume_handle) {
+                ("", _) | (_, "") => old.snapshot_handle == new.snapshot_handle,
+                (old, new) => old == new,
+            };
+            match self.members.iter_mut().find(is_same) {
+                Some(old) if old.volume_handle.is_empty() => old.clone_from(new),
                 Some(old) => {
                     old.ready_to_use |= new.ready_to_use;
                     old.restore_size = old.restore_size.or(new.restore_size);

@@ -152,3 +152,63 @@ async fn a_policy_that_turns_to_retain_unseen_stops_the_next_delete_call() -> Re
     assert_eq!((lab.driver.snapshots().len(), lab.count(DELETE)), (1, 1));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_content_that_never_got_its_finalizer_still_has_its_data_deleted() -> Result<()> {
+    let (lab, mut first, snapshot, content) = taken(&[]).await?;
+    first.stop().await?;
+    content.set_finalizers(&[]).await?;
+    snapshot.delete().await?;
+    let before = lab.proxy.seen("patch volumesnapshotcontents").len();
+    let _second = lab.run(&[])?;
+    lab.leaves_nothing(&snapshot, &content).await?;
+    let patches = lab.proxy.seen("patch volumesnapshotcontents");
+    assert_has(&patches[before].body.to_string(), single().content_finalizer);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_content_that_is_bound_anew_by_hand_loses_its_old_release() -> Result<()> {
+    let lab = Studio::new().await?;
+    lab.driver.add_snapshot("s", "c", "")?;
+    let snapshot =
+        lab.ask_for_content("s", &lab.item(Kind::SnapshotContent, &lab.own("s"))).await?;
+    let rebound = json!({
+        "metadata": {"annotations": {single().release: "yes"}},
+        "spec": {"volumeSnapshotRef": {"uid": snapshot.get().await?["metadata"]["uid"]}},
+    });
+    let content = lab.import("s", rebound).await?;
+    let outrigger = lab.run(&[])?;
+    snapshot.ready().await?;
+    content.delete().await?;
+    content.waits(&outrigger, "snapshot_controller").await?;
+    assert_eq!(lab.count(DELETE), 0);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_claim_is_held_through_the_call_for_a_retained_snapshot_that_is_deleted() -> Result<()>
+{
+    let lab = Studio::new().await?;
+    lab.class("keep", json!({"deletionPolicy": "Retain"})).await?;
+    lab.driver.hold(Method::CreateSnapshot);
+    let _outrigger = lab.run(&["--timeout=5m"])?;
+    let (snapshot, content) = lab.ask("s", "keep").await?;
+    lab.driver.receives(Method::CreateSnapshot, 1).await?;
+    snapshot.delete().await?;
+    content.until(json!({"metadata": {"annotations": {single().release: "yes"}}})).await?;
+    lab.add(
+        Kind::Snapshot,
+        "later",
+        json!({"spec": {"source": {"volumeSnapshotContentName": "none"}}}),
+    )
+    .await?
+    .fails("none")
+    .await?;
+    assert!(snapshot.exists().await?);
+    lab.pins_claim(true).await?;
+    lab.driver.release(Method::CreateSnapshot);
+    snapshot.gone().await?;
+    content.ready().await?;
+    lab.pins_claim(false).await
+}
