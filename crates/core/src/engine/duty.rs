@@ -148,9 +148,17 @@ impl Duty {
         self.work.awaits(id) || self.elector.as_ref().is_some_and(|elector| elector.awaits(id))
     }
 
+    /// Needed after each version, since the next input may delete the Lease and hide its holder.
+    pub fn observe_lease(&mut self, shared: &Shared) {
+        self.elector.iter_mut().for_each(|elector| elector.observe(shared));
+    }
+
     pub fn handle_response(&mut self, id: Id, response: Response, shared: &mut Shared) {
         match &mut self.elector {
-            Some(elector) if elector.awaits(id) => elector.handle_response(response, shared),
+            Some(elector) if elector.awaits(id) => {
+                elector.handle_response(response, shared);
+                elector.observe(shared);
+            }
             _ => self.work.handle_response(id, response, shared),
         }
     }
@@ -196,7 +204,7 @@ impl Duty {
     /// Starts, drains or halts the work, and tends the Lease. Nothing is planned before this.
     pub fn govern(&mut self, shared: &mut Shared) {
         let now = shared.now.instant;
-        self.elector.iter_mut().for_each(|elector| elector.observe(shared));
+        self.observe_lease(shared);
         let term = self.elector.as_ref().and_then(Elector::term);
         if self.phase != Phase::Idle && (!self.leads(now) || term != self.term) {
             self.work.halt(shared);

@@ -41,7 +41,7 @@ use crate::{
     csi::{CallResult, Driver},
     roles::Role,
     time::{Instant, Now},
-    views::{Meta, Object, Ref, Scope},
+    views::{Kind, Meta, Object, Ref, Scope},
 };
 
 /// Plans in one `advance`, so that a long queue cannot hold up a renewal or age the clock reading.
@@ -109,6 +109,9 @@ impl Engine {
                 if let Some(feed) = shared.cache.feed_of(id) {
                     shared.troubles.note_feed(&feed, &event, now.instant);
                     shared.cache.apply(&feed, event);
+                    if feed.kind == Kind::Lease {
+                        self.duties.iter_mut().for_each(|duty| duty.observe_lease(shared));
+                    }
                 }
             }
             Input::Response(id, response) => {

@@ -104,27 +104,37 @@ fn two_claims_that_each_hold_the_worker_that_the_other_needs_both_finish() {
     }
 }
 
-#[test]
-fn a_deleted_lease_is_waited_out_even_if_it_was_last_seen_free() {
-    let held_by = |holder: &str, seconds: u32| -> Value {
-        json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": seconds}})
-    };
-    let election = election("ours", 5 * SECOND);
+fn lease() -> Ref {
     let name = Role::Resizer.lease_name("d").unwrap();
-    let lease = Ref::new(Kind::Lease, &Key::new(&election.namespace, &name));
-    let mut api = ApiServer::default();
-    api.create(&lease, held_by("", 1)).unwrap();
-    let mut stage = resizing(api, Some(election));
-    stage.answer();
+    Ref::new(Kind::Lease, &Key::new(&election("", SECOND).namespace, &name))
+}
 
-    // While our write is on its way, another takes the Lease, and then it is deleted.
-    stage.api.patch(&lease, held_by("theirs", 15)).unwrap();
-    stage.api.delete(&lease).unwrap();
+fn held_by(holder: &str, seconds: u32) -> Value {
+    json!({"spec": {"holderIdentity": holder, "leaseDurationSeconds": seconds}})
+}
+
+fn assert_lease_is_waited_out(mut stage: Stage) {
     for (span, is_created) in [(0, false), (14, false), (1, true)] {
         stage.wait(span * SECOND);
         stage.settle();
-        assert_eq!(stage.api.get(&lease).is_some(), is_created);
+        assert_eq!(stage.api.get(&lease()).is_some(), is_created);
     }
+}
+
+#[test]
+fn a_deleted_lease_is_waited_out_even_if_it_was_last_seen_free() {
+    let mut api = ApiServer::default();
+    api.create(&lease(), held_by("", 1)).unwrap();
+    let mut stage = resizing(api, Some(election("ours", 5 * SECOND)));
+    stage.answer();
+
+    // While our write is on its way, another takes the Lease, and then it is deleted.
+    stage.api.patch(&lease(), held_by("theirs", 15)).unwrap();
+    stage.api.delete(&lease()).unwrap();
+    // The write conflicts, and the read that follows finds nothing.
+    stage.answer();
+    stage.answer();
+    assert_lease_is_waited_out(stage);
 }
 
 #[test]
@@ -148,4 +158,12 @@ fn no_work_starts_while_a_release_may_still_land() {
     stage.wait(5 * SECOND);
     stage.settle();
     assert_eq!(stage.calls.len(), 1);
+}
+
+#[test]
+fn a_holder_is_waited_out_even_if_one_batch_shows_its_lease_come_and_go() {
+    let mut stage = resizing(ApiServer::default(), Some(election("ours", 5 * SECOND)));
+    stage.api.create(&lease(), held_by("theirs", 15)).unwrap();
+    stage.api.delete(&lease()).unwrap();
+    assert_lease_is_waited_out(stage);
 }
