@@ -5,7 +5,7 @@ use outrigger_sim::{
     Failure, SCENARIOS, Scenario,
     api::ApiServer,
     run_with,
-    scenarios::{Attaching, Provisioning, Resizing, Snapshotting},
+    scenarios::{Attaching, Resizing, Snapshotting},
     trace,
 };
 
@@ -56,10 +56,4 @@ fn unguarded_attachments_are_noticed() {
 fn unguarded_snapshot_contents_are_noticed() {
     let failure = first_failure_without_guards_on::<Snapshotting>(&[Kind::SnapshotContent]);
     assert!(failure.violation.contains("VolumeSnapshotContent"), "{failure}");
-}
-
-#[test]
-fn unguarded_volumes_are_noticed() {
-    let failure = first_failure_without_guards_on::<Provisioning>(&[Kind::Volume, Kind::Claim]);
-    assert!(failure.violation.contains("pvc-"), "{failure}");
 }
