@@ -104,18 +104,29 @@ impl Api {
         mut see: impl FnMut(&str, &Value) -> bool,
     ) -> Result<()> {
         let joint = if path.contains('?') { '&' } else { '?' };
-        let request = Request::get(format!("{path}{joint}watch=true&resourceVersion={version}"));
-        let mut body = self.0.open(request.body(Default::default())?, PATIENCE).await?;
-        let mut text = Vec::new();
+        let mut version = version.to_owned();
+        // The server ends a watch that falls behind.
         loop {
-            let frame =
-                tokio::time::timeout(patience, body.frame()).await.context("nothing changed")?;
-            text.extend(frame.context("the watch ended")??.into_data().unwrap_or_default());
-            while let Some(end) = text.iter().position(|byte| *byte == b'\n') {
-                let event: Value = serde_json::from_slice(text.drain(..=end).as_slice())?;
-                ensure!(event["type"] != "ERROR", "the watch failed: {}", event["object"]);
-                if see(event["type"].as_str().unwrap_or_default(), &event["object"]) {
-                    return Ok(());
+            let request =
+                Request::get(format!("{path}{joint}watch=true&resourceVersion={version}"));
+            let mut body = self.0.open(request.body(Default::default())?, PATIENCE).await?;
+            let mut text = Vec::new();
+            while let Some(frame) =
+                tokio::time::timeout(patience, body.frame()).await.context("nothing changed")?
+            {
+                text.extend(frame?.into_data().unwrap_or_default());
+                while let Some(end) = text.iter().position(|byte| *byte == b'\n') {
+                    let event: Value = serde_json::from_slice(text.drain(..=end).as_slice())?;
+                    let (change, object) =
+                        (event["type"].as_str().unwrap_or_default(), &event["object"]);
+                    ensure!(change != "ERROR", "the watch failed: {object}");
+                    if see(change, object) {
+                        return Ok(());
+                    }
+                    version = object["metadata"]["resourceVersion"]
+                        .as_str()
+                        .context("no version")?
+                        .into();
                 }
             }
         }

@@ -100,6 +100,15 @@ impl Bench {
         pairs.filter_map(|(run, entrant)| contender(run, entrant)).collect()
     }
 
+    /// The same, but stock sidecars run once, because their rate limit decides a backlog's time.
+    fn backlog_turns(&self, lineup: &'static Lineup, entrants: &[Entrant]) -> Vec<Contender> {
+        let (mut turns, mut has_run) = (self.turns(lineup, entrants), false);
+        turns.retain(|turn| {
+            turn.entrant != Entrant::Stock || !std::mem::replace(&mut has_run, true)
+        });
+        turns
+    }
+
     fn scaled(&self, count: usize) -> usize {
         (count as f64 * self.scale).ceil() as usize
     }

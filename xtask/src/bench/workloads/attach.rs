@@ -29,7 +29,7 @@ const ATTACHES: Table = Table {
 const DETACHES: Table = Table { title: "Detaches", ..ATTACHES };
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    for contender in bench.turns(&ATTACHER, &[Outrigger, Tuned, Stock]) {
+    for contender in bench.backlog_turns(&ATTACHER, &[Outrigger, Tuned, Stock]) {
         let profile =
             Profile { controller: Some(vec![PublishUnpublishVolume]), ..Profile::default() };
         let site = ATTACHER.site(Controllers::Absent, profile).await?;

@@ -39,7 +39,7 @@ const AMONG_NODES: [(usize, Table); 2] = [
 ];
 
 pub async fn backlog(bench: &mut Bench) -> Result<()> {
-    for contender in bench.turns(&PROVISIONER, &[Outrigger, Tuned, Stock]) {
+    for contender in bench.backlog_turns(&PROVISIONER, &[Outrigger, Tuned, Stock]) {
         let (site, count) = (empty_site(false).await?, bench.backlog(&contender, CLAIMS));
         let start = async || contender.start(&site);
 

@@ -30,7 +30,7 @@ const SIZE_AND_CLASS: Table = Table {
 };
 
 pub async fn size(bench: &mut Bench) -> Result<()> {
-    for contender in bench.turns(&RESIZER, &[Outrigger, Tuned, Stock, Bare]) {
+    for contender in bench.backlog_turns(&RESIZER, &[Outrigger, Tuned, Stock, Bare]) {
         let (site, count) = (empty_site().await?, bench.backlog(&contender, CLAIMS));
         stage(&site, count, growth()).await?;
         let start = async || {
@@ -45,7 +45,7 @@ pub async fn size(bench: &mut Bench) -> Result<()> {
 }
 
 pub async fn size_and_class(bench: &mut Bench) -> Result<()> {
-    for contender in bench.turns(&RESIZER, &[Outrigger, Tuned, Stock]) {
+    for contender in bench.backlog_turns(&RESIZER, &[Outrigger, Tuned, Stock]) {
         let (site, count) = (empty_site().await?, bench.backlog(&contender, CLAIMS));
         let class = site.attributes_class("fast", json!({"iops": "16000"})).await?;
         let edit = merge(growth(), json!({"spec": {"volumeAttributesClassName": class}}));

@@ -43,7 +43,7 @@ const DELETED: Table = Table {
 };
 
 pub async fn run(bench: &mut Bench) -> Result<()> {
-    for contender in bench.turns(&BOTH_HALVES, &[Outrigger, Tuned, Stock]) {
+    for contender in bench.backlog_turns(&BOTH_HALVES, &[Outrigger, Tuned, Stock]) {
         let profile =
             Profile { controller: Some(vec![CreateDeleteSnapshot]), ..Profile::default() };
         let site = BOTH_HALVES.site(Controllers::Absent, profile).await?;
