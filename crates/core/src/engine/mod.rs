@@ -16,6 +16,7 @@ mod plan;
 mod report;
 mod subscriptions;
 mod troubles;
+mod tuning;
 mod work;
 
 use std::{collections::BTreeSet, time::Duration};
@@ -34,7 +35,7 @@ pub use report::{Measure, Meter, Pause, QueueReport, Report, RoleReport, Sample,
 use tracing::info;
 use troubles::Troubles;
 pub use troubles::{RECHECK, Trouble};
-pub use work::Tuning;
+pub use tuning::Tuning;
 
 use crate::{
     api::{ApiError, Feed, FeedEvent, Request, Response, Verb},

@@ -2,12 +2,10 @@
 
 mod calls;
 mod requests;
+mod standing;
 mod volumes;
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    time::Duration,
-};
+use std::collections::{BTreeMap, BTreeSet};
 
 use tracing::debug;
 
@@ -16,8 +14,7 @@ use self::{
     volumes::Reservations,
 };
 use super::{
-    Context, Event, Id, Needs, Plan, Rate, Reason, RoleReport, Sample, Shared, Step, Unsettled,
-    Wait,
+    Context, Event, Id, Needs, Plan, Reason, Sample, Shared, Step, Tuning, Wait,
     agenda::{Agenda, Gate, Priority, Ticket},
     budget::Budgets,
     context::{Progress, Trail},
@@ -27,27 +24,14 @@ use super::{
 };
 use crate::{
     api::{Feed, Request},
-    csi::{Call, Driver, Method, Operation},
+    csi::{Call, Driver, Method},
     roles::Role,
     time::{Backoff, Instant},
-    views::{Key, Kind, Ref},
+    views::{Kind, Ref},
 };
 
 /// A subject that needs more steps than this in a row is fighting another writer, and backs off.
 const MAX_STEPS: u32 = 64;
-
-/// The flags that every role has.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Tuning {
-    /// The deadline of each call.
-    pub timeout: Duration,
-    /// How many subjects of one kind may be calling the driver.
-    pub workers: usize,
-    pub backoff: Backoff,
-    pub rate: Option<Rate>,
-    /// How often every subject is planned again. Zero is never.
-    pub resync: Duration,
-}
 
 pub struct Work {
     /// The role that owns the Lease and the queue.
@@ -94,12 +78,6 @@ struct Task {
     audience: Option<Ref>,
     /// The warnings that it last came to wait with.
     warnings: Vec<Event>,
-}
-
-impl Tuning {
-    pub fn call(&self, operation: Operation, secret: Option<Key>, migrated: bool) -> Call {
-        Call { operation, secret, timeout: self.timeout, migrated }
-    }
 }
 
 impl Work {
@@ -479,45 +457,6 @@ impl Work {
         let event = self.recorder.next(self.is_quiet(), &self.budgets).map(|(_, at)| at);
         let sends = turns.chain(event).filter(|_| shared.has_room());
         sends.chain(self.agenda.next_timer()).chain(self.next_resync).min()
-    }
-
-    pub fn unsettled(&self) -> impl Iterator<Item = Unsettled<'_>> {
-        self.tasks.iter().filter_map(|(subject, task)| {
-            let (reason, _) = task.waiting?;
-            let warnings = task.warnings.iter().map(Event::message).collect();
-            Some(Unsettled { role: self.role, subject, reason, warnings })
-        })
-    }
-
-    pub fn subject_of(&self, id: Id) -> Option<&Ref> {
-        let caller = self.calls.get(&id).map(|(subject, _)| subject);
-        let subject = caller.or(self.requests.get(&id).map(|sent| &sent.subject))?;
-        self.tasks.get(subject)?.audience.as_ref().or(Some(subject))
-    }
-
-    pub fn report(&self, report: &mut RoleReport, now: Instant) {
-        for (subject, task) in &self.tasks {
-            // A chore that waits for a worker does so for an object, which is counted itself.
-            let counts = |reason| {
-                !matches!(
-                    (subject.kind, reason),
-                    (_, Reason::Schedule) | (Kind::Chore, Reason::Worker)
-                )
-            };
-            if let Some((reason, since)) = task.waiting.filter(|wait| counts(wait.0)) {
-                let (count, longest) = report.waits.entry(reason).or_default();
-                (*count, *longest) = (*count + 1, now.since(since).max(*longest));
-            }
-            if let Some(age) = task.started.map(|at| now.since(at))
-                && let Some(queue) = report.queues.get_mut(&subject.kind)
-            {
-                (queue.unfinished, queue.longest) =
-                    (queue.unfinished + age, queue.longest.max(age));
-            }
-        }
-        for subject in self.agenda.queued() {
-            report.queues.entry(subject.kind).and_modify(|queue| queue.depth += 1);
-        }
     }
 }
 

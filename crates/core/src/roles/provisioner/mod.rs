@@ -6,6 +6,7 @@
 mod attempt;
 mod blueprint;
 mod capacity;
+mod case;
 mod journal;
 mod node;
 mod options;

@@ -7,7 +7,7 @@ use tracing::warn;
 
 use super::{
     Memory, NodeOptions, Options, Provisioner, ROLE,
-    order::Case,
+    case::Case,
     short_hash,
     topology::{allowed, satisfies},
 };

@@ -2,7 +2,7 @@
 
 use super::{
     Provisioner,
-    order::Case,
+    case::Case,
     protection::{CLONE_FINALIZER, is_going},
 };
 use crate::{

@@ -5,7 +5,7 @@ use std::{
     sync::Arc,
 };
 
-use super::{Provisioner, order::Case};
+use super::{Provisioner, case::Case};
 use crate::{
     csi::{Segment, VolumeRequest},
     engine::{Context, Plan, Reason},

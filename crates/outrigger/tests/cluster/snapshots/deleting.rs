@@ -159,12 +159,15 @@ async fn a_content_that_never_got_its_finalizer_still_has_its_data_deleted() -> 
     first.stop().await?;
     content.set_finalizers(&[]).await?;
     snapshot.delete().await?;
-    let before = lab.proxy.seen("patch volumesnapshotcontents").len();
+    // The content's own plan would add the finalizer too, so that write is made the slower one.
+    lab.proxy.rule(|seen| {
+        let metadata = &seen.body["metadata"];
+        let only_protects = metadata["annotations"].is_null()
+            && metadata["finalizers"][0] == single().content_finalizer;
+        only_protects.then_some(Fault::Delay(Duration::from_secs(1)))
+    });
     let _second = lab.run(&[])?;
-    lab.leaves_nothing(&snapshot, &content).await?;
-    let patches = lab.proxy.seen("patch volumesnapshotcontents");
-    assert_has(&patches[before].body.to_string(), single().content_finalizer);
-    Ok(())
+    lab.leaves_nothing(&snapshot, &content).await
 }
 
 #[tokio::test]
