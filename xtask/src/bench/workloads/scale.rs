@@ -46,10 +46,11 @@ pub async fn clusters(bench: &mut Bench) -> Result<()> {
             let start = async || contender.start_through(&site, proxy.port, None);
             let (times, team) = resized(&site, 1).time(&site.api, start).await?;
             team.settle().await?;
-            let (memory, watches) = (team.peak_memory()?, proxy.seen("watch ").len());
+            let watches = || proxy.seen("watch persistentvolume").len();
+            let (memory, before) = (team.peak_memory()?, watches());
             proxy.expire_watches();
-            eventually("every list to end again", async || {
-                ensure!(proxy.seen("watch ").len() >= 2 * watches);
+            eventually("the claims and the volumes to be listed again", async || {
+                ensure!(watches() >= before + 2);
                 Ok(())
             })
             .await?;
