@@ -47,6 +47,8 @@ pub struct Program {
 impl Program {
     pub const RESIZER: Self = Self { workers_flag: "--workers", ..Self::sidecar("csi-resizer") };
     pub const SNAPSHOTTER: Self = Self::sidecar("csi-snapshotter");
+    pub const SNAPSHOT_CONTROLLER: Self =
+        Self { has_driver: false, ..Self::sidecar("snapshot-controller") };
     pub const PROVISIONER: Self = Self::sidecar("csi-provisioner");
     pub const ATTACHER: Self = Self::sidecar("csi-attacher");
 

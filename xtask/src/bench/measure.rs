@@ -77,6 +77,10 @@ impl Goal<'_> {
     }
 }
 
+pub fn is_gone(change: &str, _: &Value) -> bool {
+    change == "DELETED"
+}
+
 pub fn mebibytes(bytes: u64) -> f64 {
     bytes as f64 / f64::from(1 << 20)
 }

@@ -12,7 +12,7 @@ use crate::bench::{
     contender::{Entrant::*, Lineup, Program},
     figures::Metric::*,
     for_each,
-    measure::Goal,
+    measure::{Goal, is_gone},
     table::{Table, Target::*},
 };
 
@@ -54,10 +54,6 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
 
 fn is_attached(_: &str, attachment: &Value) -> bool {
     attachment["status"]["attached"] == true
-}
-
-pub fn is_gone(change: &str, _: &Value) -> bool {
-    change == "DELETED"
 }
 
 fn name(index: usize) -> String {

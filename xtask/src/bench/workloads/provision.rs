@@ -8,13 +8,12 @@ use outrigger_testkit::{
 };
 use serde_json::{Value, json};
 
-use super::attach::is_gone;
 use crate::bench::{
     Bench,
     contender::{Entrant::*, Lineup, Program},
     figures::{Figures, Metric::*},
     for_each,
-    measure::{Goal, mebibytes},
+    measure::{Goal, is_gone, mebibytes},
     table::{Table, Target::*},
 };
 

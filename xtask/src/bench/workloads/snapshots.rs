@@ -13,20 +13,13 @@ use crate::bench::{
     contender::{Entrant::*, Lineup, Program},
     figures::Metric::*,
     for_each,
-    measure::Goal,
+    measure::{Goal, is_gone},
     table::{Table, Target::*},
 };
 
 const BOTH_HALVES: Lineup = Lineup {
     roles: &["snapshotter", "snapshot-controller"],
-    programs: &[
-        Program { name: "csi-snapshotter", workers_flag: "--worker-threads", has_driver: true },
-        Program {
-            name: "snapshot-controller",
-            workers_flag: "--worker-threads",
-            has_driver: false,
-        },
-    ],
+    programs: &[Program::SNAPSHOTTER, Program::SNAPSHOT_CONTROLLER],
 };
 
 const SNAPSHOTS: usize = 300;
@@ -64,7 +57,7 @@ pub async fn run(bench: &mut Bench) -> Result<()> {
         bench.record(&TAKEN, &contender, goal.backlog(api, start).await?);
 
         for_each(count, async |index| api.delete(&path(&name(index))).await.map(drop)).await?;
-        let goal = Goal { is_done: &|change, _| change == "DELETED", ..goal };
+        let goal = Goal { is_done: &is_gone, ..goal };
         bench.record(&DELETED, &contender, goal.backlog(api, start).await?);
         ensure!(site.driver.snapshots().is_empty(), "{} leaked snapshots", contender.entrant);
     }
