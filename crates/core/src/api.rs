@@ -27,13 +27,16 @@ pub struct Request {
     pub target: Ref,
     /// Whether it addresses the `status` subresource.
     pub status: bool,
-    pub body: Option<Value>,
+    pub body: Option<Arc<Value>>,
     pub timeout: Duration,
+    /// Whether an election depends on it, so that it must not queue behind work.
+    pub is_urgent: bool,
 }
 
 impl Request {
     pub fn new(verb: Verb, target: Ref, body: Option<Value>) -> Self {
-        Self { verb, target, status: false, body, timeout: Duration::from_secs(30) }
+        let (body, timeout) = (body.map(Arc::new), Duration::from_secs(30));
+        Self { verb, target, status: false, body, timeout, is_urgent: false }
     }
 
     pub fn get(target: Ref) -> Self {
@@ -77,6 +80,12 @@ pub enum ApiError {
     /// There was no usable answer. A write may have landed.
     #[error("{0}")]
     Unreachable(String),
+}
+
+impl ApiError {
+    pub fn malformed(cause: impl fmt::Display) -> Self {
+        Self::Failing(format!("the response is malformed: {cause}"))
+    }
 }
 
 /// What RBAC must grant for a request.

@@ -9,6 +9,7 @@ use outrigger_core::{
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, PercentEncode, utf8_percent_encode};
 
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::{ConfigError, Connection, Transport, config, transport::lock};
@@ -19,6 +20,16 @@ pub struct Client {
     leases: Transport,
     /// For each kind, which of its API versions was found to be served.
     versions: Mutex<BTreeMap<Kind, &'static str>>,
+}
+
+/// An object to create. The engine does not know which API version is served.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Typed<'a> {
+    api_version: String,
+    kind: &'static str,
+    #[serde(flatten)]
+    object: &'a Value,
 }
 
 impl Client {
@@ -42,7 +53,7 @@ impl Client {
     }
 
     pub async fn send(&self, request: Request) -> Response {
-        let Request { verb, target, status, mut body, timeout } = request;
+        let Request { verb, target, status, body, timeout, is_urgent } = request;
         let (kind, version) = (target.kind, self.version(target.kind));
         let (namespace, name) = (target.key.namespace(), target.key.name());
         // A name comes from a user, and must not be able to address anything else.
@@ -54,11 +65,21 @@ impl Client {
         let mut path = collection(kind, version, namespace);
         if !matches!(verb, Verb::Create | Verb::List) {
             _ = write!(path, "/{}{}", escape(name), if status { "/status" } else { "" });
-        } else if let Some(Value::Object(object)) = &mut body {
-            let resource = kind.resource();
-            object.insert("apiVersion".into(), resource.api_version_of(version).into());
-            object.insert("kind".into(), resource.kind.into());
         }
+        if matches!(verb, Verb::Create | Verb::Update | Verb::Patch) {
+            // The server would otherwise decode it strictly, for warnings that nobody reads.
+            path += "?fieldValidation=Ignore";
+        }
+        let body = match (verb, body.as_deref()) {
+            (_, None) => Ok(Vec::new()),
+            (Verb::Create, Some(object)) => {
+                let resource = kind.resource();
+                let api_version = resource.api_version_of(version);
+                serde_json::to_vec(&Typed { api_version, kind: resource.kind, object })
+            }
+            (_, Some(body)) => serde_json::to_vec(body),
+        };
+        let body = body.map_err(|error| ApiError::Refused(error.to_string()))?;
         let (method, content_type) = match verb {
             Verb::Get | Verb::List | Verb::Watch => (Method::GET, "application/json"),
             Verb::Create => (Method::POST, "application/json"),
@@ -70,17 +91,17 @@ impl Client {
             .method(method)
             .uri(path)
             .header(CONTENT_TYPE, content_type)
-            .body(body.map(|body| body.to_string()).unwrap_or_default().into())
+            .body(body.into())
             .map_err(|error| ApiError::Refused(error.to_string()))?;
-        let response = self.transport(kind).fetch(request, timeout).await;
+        let response = self.transport(is_urgent).fetch(request, timeout).await;
         if response == Err(ApiError::NotServed) {
             self.give_up_version(kind, version);
         }
         response
     }
 
-    pub(crate) fn transport(&self, kind: Kind) -> &Transport {
-        if kind == Kind::Lease { &self.leases } else { &self.main }
+    pub(crate) fn transport(&self, is_election: bool) -> &Transport {
+        if is_election { &self.leases } else { &self.main }
     }
 
     pub(crate) fn version(&self, kind: Kind) -> &'static str {

@@ -1,6 +1,6 @@
 //! Lists a set of objects, watches it from there, and lists again when the watch cannot resume.
 
-use std::time::Duration;
+use std::{ops::RangeInclusive, time::Duration};
 
 use bytes::Bytes;
 use http_body_util::Full;
@@ -8,7 +8,7 @@ use outrigger_core::{
     api::{ApiError, Extent, Feed, FeedEvent, Verb},
     engine::{Id, Input, RECHECK},
     time::Backoff,
-    views::{Object, Scope},
+    views::{Kind, Object, Scope},
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -24,8 +24,9 @@ use crate::{
     transport::next_chunk,
 };
 
-/// Pages are sized to about this, so that memory does not depend on how large the objects are.
-const PAGE_BYTES: usize = 1 << 20;
+/// The bytes of a page. It grows with the list, because each costs the server a pass over the rest.
+const PAGE_BYTES: RangeInclusive<usize> = (200 << 10)..=(2 << 20);
+const PAGE_GROWTH: usize = 32;
 const FIRST_PAGE: usize = 100;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
@@ -107,13 +108,16 @@ impl Client {
 impl Follower<'_> {
     async fn list(&mut self) -> Result<(), ApiError> {
         self.report(FeedEvent::Listing).await;
-        let mut query = format!("limit={FIRST_PAGE}");
+        let (mut query, mut listed) = (format!("limit={FIRST_PAGE}"), 0);
         loop {
-            let transport = self.client.transport(self.feed.kind);
+            let transport = self.client.transport(self.feed.kind == Kind::Lease);
             let body = transport.fetch(self.request(&query)?, REQUEST_TIMEOUT).await?;
-            let Page { metadata, items } = serde_json::from_slice(&body).map_err(malformed)?;
+            let Page { metadata, items } =
+                serde_json::from_slice(&body).map_err(ApiError::malformed)?;
             let items = items.unwrap_or_default();
-            let limit = (PAGE_BYTES * items.len() / body.len()).max(10);
+            listed += body.len();
+            let bytes = (listed / PAGE_GROWTH).clamp(*PAGE_BYTES.start(), *PAGE_BYTES.end());
+            let limit = (bytes * items.len() / body.len()).max(10);
             let objects = items.iter().filter_map(|item| self.decode(item).ok()).collect();
             self.report(FeedEvent::Page(objects)).await;
             if metadata.r#continue.is_empty() {
@@ -130,7 +134,7 @@ impl Follower<'_> {
         let query = format!(
             "watch=true&allowWatchBookmarks=true&resourceVersion={position}&timeoutSeconds={seconds}"
         );
-        let transport = self.client.transport(self.feed.kind);
+        let transport = self.client.transport(self.feed.kind == Kind::Lease);
         let mut body = transport.open(self.request(&query)?, REQUEST_TIMEOUT).await?;
         self.report(FeedEvent::Watching).await;
         let events = async {
@@ -139,7 +143,8 @@ impl Follower<'_> {
                 for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                     line.extend_from_slice(piece);
                     if line.ends_with(b"\n") {
-                        self.take_event(&std::mem::take(&mut line)).await?;
+                        self.take_event(&line).await?;
+                        line.clear();
                     }
                 }
             }
@@ -152,14 +157,16 @@ impl Follower<'_> {
     async fn take_event(&mut self, line: &[u8]) -> Result<(), ApiError> {
         // After an event that cannot be understood, only a list tells what it was about.
         let position = self.position.take();
-        let WatchEvent { r#type, object } = serde_json::from_slice(line).map_err(malformed)?;
+        let WatchEvent { r#type, object } =
+            serde_json::from_slice(line).map_err(ApiError::malformed)?;
         self.position = Some(match r#type {
             "ERROR" => {
                 self.position = position;
                 return Err(status::of_event(object.get()));
             }
             "BOOKMARK" => {
-                let bookmark: Bookmark = serde_json::from_str(object.get()).map_err(malformed)?;
+                let bookmark: Bookmark =
+                    serde_json::from_str(object.get()).map_err(ApiError::malformed)?;
                 bookmark.metadata.resource_version
             }
             _ => {
@@ -186,15 +193,11 @@ impl Follower<'_> {
     }
 
     fn decode(&self, json: &RawValue) -> Result<Object, ApiError> {
-        Object::decode(self.feed.kind, json.get(), &self.scope).map_err(malformed)
+        Object::decode(self.feed.kind, json.get(), &self.scope).map_err(ApiError::malformed)
     }
 
     async fn report(&self, event: FeedEvent) {
         // The receiver goes away only when the process is ending.
         _ = self.inputs.send(Input::Feed(self.id, event)).await;
     }
-}
-
-pub(crate) fn malformed(error: serde_json::Error) -> ApiError {
-    ApiError::Failing(format!("the response is malformed: {error}"))
 }

@@ -6,6 +6,8 @@
 mod client;
 mod config;
 mod feed;
+mod pool;
+mod route;
 mod status;
 mod survey;
 mod transport;

@@ -12,19 +12,19 @@ use serde_json::{Value, json};
 use crate::{
     Client,
     client::{collection, escape},
-    feed::malformed,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const THROTTLED_TRIES: usize = 5;
 
 impl Client {
-    /// Every object of a kind that a field selector picks, whole.
+    /// Every object of a kind that a field selector picks. `trim` sees each as its page arrives.
     pub async fn list(
         &self,
         kind: Kind,
         namespace: Option<&str>,
         selector: &str,
+        trim: impl Fn(&mut Value),
     ) -> Result<Vec<Value>, ApiError> {
         let (mut objects, mut next) = (Vec::new(), String::new());
         loop {
@@ -38,12 +38,10 @@ impl Client {
                 Err(ApiError::NotServed) if self.give_up_version(kind, version) => continue,
                 page => page?,
             };
-            objects.extend(
-                page.get_mut("items")
-                    .and_then(Value::as_array_mut)
-                    .map(std::mem::take)
-                    .unwrap_or_default(),
-            );
+            if let Some(Value::Array(items)) = page.get_mut("items") {
+                items.iter_mut().for_each(&trim);
+                objects.append(items);
+            }
             next = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
             if next.is_empty() {
                 return Ok(objects);
@@ -102,7 +100,7 @@ impl Client {
                 Err(ApiError::Throttled(delay)) if tries.next().is_some() => {
                     tokio::time::sleep(delay).await
                 }
-                response => return serde_json::from_slice(&response?).map_err(malformed),
+                response => return serde_json::from_slice(&response?).map_err(ApiError::malformed),
             }
         }
     }

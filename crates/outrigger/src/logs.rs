@@ -1,6 +1,6 @@
 //! Log lines on standard error, as klog writes them or as JSON with its keys.
 
-use std::{borrow::Cow, fmt::Write as _, io::Write as _};
+use std::{borrow::Cow, fmt::Write as _, io::Write as _, sync::LazyLock};
 
 use jiff::Timestamp;
 use serde_json::{Map, Value};
@@ -67,7 +67,8 @@ impl Fields {
             Level::WARN => 'W',
             _ => 'I',
         };
-        let (time, pid) = (now.strftime("%m%d %H:%M:%S.%6f"), std::process::id());
+        static PID: LazyLock<u32> = LazyLock::new(std::process::id);
+        let (time, pid) = (now.strftime("%m%d %H:%M:%S.%6f"), *PID);
         let mut line = format!("{severity}{time} {pid:7} {caller}] {:?}", self.message);
         self.pairs.iter().for_each(|(name, value)| _ = write!(line, " {name}={value:?}"));
         line

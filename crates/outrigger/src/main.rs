@@ -4,12 +4,17 @@ mod cli;
 mod http;
 mod logs;
 mod metrics;
+mod nap;
 mod runtime;
 mod tools;
 
 use std::{io::Write, process::ExitCode};
 
 use cli::Invocation;
+
+/// The work is many small allocations, which cost glibc's allocator a sixth of all CPU time.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
     let (message, code) = match cli::parse(std::env::args_os().collect()) {

@@ -22,6 +22,7 @@ use crate::{
     cli::Settings,
     http::{self, Sources},
     metrics::{EngineMeter, Metrics},
+    nap::Nap,
 };
 
 /// Inputs that may wait for the engine. A feed that is further ahead than this is held up.
@@ -32,14 +33,16 @@ type Error = Box<dyn std::error::Error + Send + Sync>;
 /// Runs until told to stop. Fails only at the start, over a wrong configuration.
 pub fn run(settings: Settings) -> Result<(), Error> {
     // The work is all waiting, so a second thread would only add wake-ups.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let mut runtime = tokio::runtime::Builder::new_current_thread();
+    let nap = Nap::default();
+    let runtime = runtime.enable_all().on_thread_park(nap.taker()).build()?;
     // As a task, the loop is woken without a system call.
-    let result = runtime.block_on(runtime.spawn(serve(settings)));
+    let result = runtime.block_on(runtime.spawn(serve(settings, nap)));
     runtime.shutdown_background();
     result?
 }
 
-async fn serve(settings: Settings) -> Result<(), Error> {
+async fn serve(settings: Settings, nap: Nap) -> Result<(), Error> {
     let mut signals = stop_signals()?;
     let client = match settings.roles.is_empty() {
         true => None,
@@ -77,6 +80,7 @@ async fn serve(settings: Settings) -> Result<(), Error> {
     let (mut batch, mut is_stopping) = (Vec::new(), false);
     loop {
         engine.advance(clock.now()).for_each(|output| shell.carry_out(output));
+        nap.adjust(engine.requests_in_flight());
         if is_stopping && engine.is_finished() {
             info!("Stopped");
             return Ok(());

@@ -12,6 +12,9 @@ use outrigger_sim::{Runner, SCENARIOS};
 const USAGE: &str =
     "usage: outrigger-sim [--scenario NAME] [--seed N | --seeds COUNT | --seeds FIRST-LAST]";
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 /// For the panic hook, because a release build aborts without unwinding.
 static SEED: AtomicU64 = AtomicU64::new(0);
 

@@ -5,7 +5,7 @@ use outrigger_sim::{
     Failure, SCENARIOS, Scenario,
     api::ApiServer,
     run_with,
-    scenarios::{Attaching, Resizing, Snapshotting},
+    scenarios::{Attaching, Provisioning, Resizing, Snapshotting},
     trace,
 };
 
@@ -56,4 +56,12 @@ fn unguarded_attachments_are_noticed() {
 fn unguarded_snapshot_contents_are_noticed() {
     let failure = first_failure_without_guards_on::<Snapshotting>(&[Kind::SnapshotContent]);
     assert!(failure.violation.contains("VolumeSnapshotContent"), "{failure}");
+}
+
+#[test]
+fn a_provisioner_without_guards_is_noticed() {
+    for kind in [Kind::Claim, Kind::Volume] {
+        let failure = first_failure_without_guards_on::<Provisioning>(&[kind]);
+        assert!(failure.violation.contains("PersistentVolume"), "{failure}");
+    }
 }

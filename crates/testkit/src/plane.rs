@@ -129,7 +129,7 @@ impl ControlPlane {
         eventually("kube-apiserver to be ready", ready).await?.map(drop)
     }
 
-    /// Kills `etcd` or `kube-apiserver`, starts it again, and waits until requests are served.
+    /// Kills one of the servers, starts it again, and waits until requests are served.
     pub async fn restart(&self, program: &'static str) -> Result<()> {
         let (process, args) = lock(&self.processes).remove(program).context("no such server")?;
         drop(process);

@@ -46,6 +46,8 @@ pub struct Seen {
     pub at: Instant,
     /// The server's answer or the proxy's refusal, even if the sender never got it.
     pub status: Option<u16>,
+    /// Whether the proxy answered it, so that it never reached the server.
+    pub is_intercepted: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -234,6 +236,7 @@ impl State {
             is_http2: head.version == http::Version::HTTP_2,
             at: Instant::now(),
             status: None,
+            is_intercepted: false,
         };
         let index = {
             let mut all = lock(&self.seen);
@@ -244,6 +247,7 @@ impl State {
         let fault = lock(&self.rules).iter_mut().find_map(|rule| rule(&seen));
         let refusal = |code: u16| {
             note_status(code);
+            lock(&self.seen)[index].is_intercepted = true;
             let body = json!({"kind": "Status", "code": code, "message": "refused by the proxy"});
             (Response::builder().status(code), whole(body.to_string().into()))
         };

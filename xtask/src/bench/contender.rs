@@ -9,9 +9,13 @@ use std::{
 use anyhow::{Result, bail};
 use outrigger_testkit::{ControlPlane, Controllers, Sidecar, Site, driver::Profile};
 
+use super::for_each;
+
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Entrant {
     Outrigger,
+    /// With as many workers as tuned upstream.
+    Widened,
     Tuned,
     Releasing,
     Stock,
@@ -21,7 +25,7 @@ pub enum Entrant {
 
 impl Entrant {
     pub fn is_upstream(self) -> bool {
-        !matches!(self, Self::Outrigger | Self::Bare)
+        !matches!(self, Self::Outrigger | Self::Widened | Self::Bare)
     }
 }
 
@@ -29,6 +33,7 @@ impl fmt::Display for Entrant {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(match self {
             Self::Outrigger => "outrigger",
+            Self::Widened => "outrigger, 100 workers",
             Self::Tuned => "tuned upstream",
             Self::Releasing => "releasing upstream",
             Self::Stock => "stock upstream",
@@ -51,6 +56,10 @@ impl Program {
         Self { has_driver: false, ..Self::sidecar("snapshot-controller") };
     pub const PROVISIONER: Self = Self::sidecar("csi-provisioner");
     pub const ATTACHER: Self = Self::sidecar("csi-attacher");
+
+    fn tuned_workers(&self) -> String {
+        format!("{}=100", self.workers_flag)
+    }
 
     const fn sidecar(name: &'static str) -> Self {
         Self { name, workers_flag: "--worker-threads", has_driver: true }
@@ -86,6 +95,19 @@ pub struct Contender {
 impl Contender {
     pub fn start(&self, site: &Site) -> Result<Team> {
         self.start_through(site, site.plane.port, None)
+    }
+
+    /// The same, but a bare client sends `writes` for each of `count` objects.
+    pub async fn start_or_send(
+        &self,
+        site: &Site,
+        count: usize,
+        writes: impl AsyncFn(usize) -> Result<()>,
+    ) -> Result<Team> {
+        if self.entrant == Entrant::Bare {
+            for_each(count, writes).await?;
+        }
+        self.start(site)
     }
 
     pub fn start_tracking_capacity(&self, site: &Site) -> Result<Team> {
@@ -130,7 +152,7 @@ impl Contender {
                 Entrant::Tuned => vec![
                     "--kube-api-qps=5000".into(),
                     "--kube-api-burst=5000".into(),
-                    format!("{}=100", program.workers_flag),
+                    program.tuned_workers(),
                 ],
                 Entrant::Releasing => {
                     vec!["--feature-gates=ReleaseLeaderElectionOnExit=true".into()]
@@ -142,9 +164,13 @@ impl Contender {
         };
         match self.entrant {
             Entrant::Bare => Vec::new(),
-            Entrant::Outrigger => {
+            Entrant::Outrigger | Entrant::Widened => {
                 let roles = format!("--roles={}", self.lineup.roles.join(","));
-                vec![(self.path.clone(), vec!["run".into(), roles, site.driver.flag()])]
+                let mut args = vec!["run".into(), roles, site.driver.flag()];
+                let widened =
+                    self.lineup.programs.iter().filter(|_| self.entrant == Entrant::Widened);
+                args.extend(widened.map(Program::tuned_workers));
+                vec![(self.path.clone(), args)]
             }
             _ => self.lineup.programs.iter().map(upstream).collect(),
         }

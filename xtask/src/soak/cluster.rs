@@ -7,6 +7,7 @@ use outrigger_core::{quantity::Quantity, views::Kind};
 use outrigger_testkit::{
     ControlPlane, Controllers, Site, crds,
     driver::{ControllerCapability::*, Method, Profile},
+    merge,
 };
 use serde_json::{Value, json};
 
@@ -27,14 +28,19 @@ pub const EXERCISED: [Method; 9] = {
         DeleteSnapshot,
     ]
 };
+pub const FOR_GROUPS: [Method; 2] = [Method::CreateGroupSnapshot, Method::DeleteGroupSnapshot];
+/// Each has a zone to itself, of its own full name.
 pub const NODES: [&str; 2] = ["node-1", "node-2"];
 /// Each is a VolumeAttributesClass, with its own full name for the parameter `tier`.
 pub const TIERS: [&str; 3] = ["bronze", "silver", "gold"];
 pub const SNAPSHOT_CLASS: &str = "snapshots";
+pub const PLAIN: &str = "plain";
 /// The StorageClass whose volumes outlive their claims.
 pub const RETAINING: &str = "retaining";
-
-const STORAGE: &str = "/apis/storage.k8s.io/v1";
+/// The StorageClass whose claims wait for a node.
+pub const LATE: &str = "late";
+/// The one value of the Secret that every class names.
+pub const PASSWORD: &str = "open-sesame";
 
 pub async fn open() -> Result<Site> {
     let plane = ControlPlane::start(Controllers::Running).await?;
@@ -49,26 +55,40 @@ pub async fn open() -> Result<Site> {
         CreateDeleteSnapshot,
         ListSnapshots,
     ];
-    // Long enough for a fault to find calls in flight.
-    let latency = Duration::from_millis(200);
-    let profile = Profile { controller: Some(capabilities.into()), latency, ..Profile::default() };
+    let profile = Profile {
+        controller: Some(capabilities.into()),
+        // Long enough for a fault to find calls in flight.
+        latency: Duration::from_millis(200),
+        is_eager: true,
+        has_topology: true,
+        serves_groups: true,
+        ..Profile::default()
+    };
     let site = Site::new(plane, profile, ROLES).await?;
-    crds::install(&site.api, &crds::SNAPSHOTS).await?;
-    site.snapshot_class(Kind::SnapshotClass, SNAPSHOT_CLASS, json!({})).await?;
+    let secret = json!({"metadata": {"name": "login"}, "stringData": {"password": PASSWORD}});
+    site.api.create(&site.path("secrets", ""), secret).await?;
+    let with_secret = |purpose: &str| {
+        let key = |part| format!("csi.storage.k8s.io/{purpose}secret-{part}");
+        json!({"parameters": {key("name"): "login", key("namespace"): site.namespace}})
+    };
+
+    crds::install(&site.api, &[crds::SNAPSHOTS, crds::GROUPS].concat()).await?;
+    site.snapshot_class(Kind::SnapshotClass, SNAPSHOT_CLASS, with_secret("snapshotter-")).await?;
+    site.snapshot_class(Kind::GroupClass, SNAPSHOT_CLASS, with_secret("group-snapshotter-"))
+        .await?;
     for tier in TIERS {
         site.attributes_class(tier, json!({"tier": site.own(tier)})).await?;
     }
-    let class = json!({
-        "metadata": {"name": RETAINING},
-        "provisioner": site.driver.name(),
-        "reclaimPolicy": "Retain",
-        "allowVolumeExpansion": true,
-    });
-    site.api.create(&format!("{STORAGE}/storageclasses"), class).await?;
+    for (name, field, value) in [
+        (PLAIN, "reclaimPolicy", "Delete"),
+        (RETAINING, "reclaimPolicy", "Retain"),
+        (LATE, "volumeBindingMode", "WaitForFirstConsumer"),
+    ] {
+        let class = json!({"metadata": {"name": name}, "allowVolumeExpansion": true, field: value});
+        site.storage_class(name, merge(class, with_secret(""))).await?;
+    }
     for node in NODES {
-        let drivers = json!([{"name": site.driver.name(), "nodeID": node}]);
-        let node = json!({"metadata": {"name": node}, "spec": {"drivers": drivers}});
-        site.api.create(&format!("{STORAGE}/csinodes"), node).await?;
+        site.node(node, &site.own(node)).await?;
     }
     Ok(site)
 }
@@ -76,8 +96,9 @@ pub async fn open() -> Result<Site> {
 pub fn collection(site: &Site, kind: Kind) -> String {
     match kind {
         Kind::Claim => site.claim_path(""),
-        Kind::Volume => "/api/v1/persistentvolumes".into(),
-        Kind::Attachment => format!("{STORAGE}/volumeattachments"),
+        Kind::Volume => Site::VOLUMES.into(),
+        Kind::Lease => format!("/apis/coordination.k8s.io/v1/namespaces/{}/leases", site.namespace),
+        Kind::Attachment => Site::ATTACHMENTS.into(),
         _ => site.custom_path(kind, ""),
     }
 }
@@ -94,7 +115,9 @@ impl Objects {
     pub async fn read(site: &Site) -> Result<Self> {
         let mut objects = Vec::new();
         use Kind::*;
-        for kind in [Claim, Volume, Attachment, Snapshot, SnapshotContent] {
+        for kind in
+            [Claim, Volume, Attachment, Snapshot, SnapshotContent, Group, GroupContent, Lease]
+        {
             let items = site.api.list(&collection(site, kind)).await?;
             objects.extend(items.into_iter().map(|json| Object { kind, json }));
         }
@@ -105,8 +128,20 @@ impl Objects {
         self.0.iter()
     }
 
+    /// What users have asked for themselves, which leaves out the members of groups.
+    pub fn requests(&self) -> impl Iterator<Item = &Object> {
+        use Kind::*;
+        let all = self.all().filter(|o| matches!(o.kind, Claim | Snapshot | Group | Attachment));
+        all.filter(|object| object.json["metadata"]["ownerReferences"].is_null())
+    }
+
     pub fn of(&self, kind: Kind) -> impl Iterator<Item = &Object> {
-        self.all().filter(move |object| object.kind == kind)
+        self.requests().filter(move |object| object.kind == kind)
+    }
+
+    /// The claims that a group selects.
+    pub fn members(&self, group: &Object) -> impl Iterator<Item = &Object> {
+        self.of(Kind::Claim).filter(|c| c.json["metadata"]["labels"][group.name()].is_string())
     }
 }
 
@@ -151,6 +186,8 @@ impl Object {
             Kind::Volume => ("vol", "/metadata/name"),
             Kind::Attachment => ("vol", "/spec/source/persistentVolumeName"),
             Kind::Snapshot => ("snap-snapshot", "/metadata/uid"),
+            Kind::Group => ("snap-groupsnapshot", "/metadata/uid"),
+            Kind::GroupContent => ("snap-groupsnapshot", "/spec/volumeGroupSnapshotRef/uid"),
             _ => ("snap-snapshot", "/spec/volumeSnapshotRef/uid"),
         };
         format!("{prefix}-{}", self.text(pointer))

@@ -9,7 +9,11 @@ use outrigger_testkit::{
     proxy::Seen,
 };
 
-use super::{findings::Finding, pod::Pod, time_of_day};
+use super::{
+    findings::Finding,
+    pod::{LEASE, Pod},
+    time_of_day,
+};
 
 /// How late a request may arrive that had passed the leadership check when its sender lost the
 /// Lease or was paused.
@@ -49,12 +53,29 @@ pub fn check(site: &Site, pods: &[Pod]) -> Vec<Finding> {
         let at = time_of_day(*at);
         Some(Finding::by(pod, format!("{count} acts without the Lease, the first at {at}: {what}")))
     };
-    pods.iter().filter_map(check).collect()
+    let stolen = thefts(&bids).filter_map(|Bid { role, pod, at, .. }| {
+        let text = format!("took the {role}'s Lease from a live holder at {}", time_of_day(*at));
+        Some(Finding::by(pods.iter().find(|other| other.name == *pod)?, text))
+    });
+    pods.iter().filter_map(check).chain(stolen).collect()
+}
+
+/// The bids that took a Lease which had neither been released nor expired.
+fn thefts(bids: &[Bid]) -> impl Iterator<Item = &Bid> {
+    let is_theft = |index: usize, bid: &Bid| {
+        let mut earlier = bids[..index].iter().rev().filter(|other| other.role == bid.role);
+        let last = earlier.find(|other| other.is_confirmed || other.is_release);
+        last.is_some_and(|last| !last.is_release && last.pod != bid.pod && bid.at < last.at + LEASE)
+    };
+    let confirmed = bids.iter().enumerate().filter(|(_, bid)| bid.is_confirmed);
+    confirmed.filter(move |(index, bid)| is_theft(*index, bid)).map(|(_, bid)| bid)
 }
 
 fn bids(pod: &Pod, driver: &str) -> impl Iterator<Item = Bid> {
     let requests = pod.proxy.seen("").into_iter();
-    requests.filter(|seen| !matches!(seen.status, Some(400..500))).filter_map(|seen| {
+    let may_have_landed =
+        |seen: &Seen| !seen.is_intercepted && !matches!(seen.status, Some(400..500));
+    requests.filter(may_have_landed).filter_map(|seen| {
         Some(Bid {
             role: election_of(&seen, driver)?,
             pod: pod.name,
@@ -114,7 +135,7 @@ fn writers(action: &str) -> Option<&'static [Role]> {
         ("patch", "persistentvolumes") => &[Resizer, Provisioner, Attacher],
         (_, "persistentvolumes" | "leases") => &[Provisioner],
         (_, "volumeattachments" | "volumeattachments/status") => &[Attacher],
-        (_, "volumesnapshotcontents" | "volumesnapshotcontents/status") => {
+        (_, resource) if resource.contains("snapshotcontents") => {
             &[Snapshotter, SnapshotController]
         }
         _ => &[SnapshotController, Provisioner],
@@ -147,5 +168,17 @@ mod tests {
         };
         assert_eq!([5, 15, 25, 31, 35, 45].map(holders), ["", "a", "ab", "ab", "b", ""]);
         assert!(!may_hold(&bids, Attacher, "a", at(15)));
+    }
+
+    #[test]
+    fn a_lease_is_stolen_unless_it_was_released_or_had_expired() {
+        let start = Instant::now();
+        let bids =
+            [(0, "a", false), (6, "b", false), (7, "b", true), (8, "c", false), (13, "a", false)]
+                .map(|(second, pod, is_release)| {
+                    let at = start + Duration::from_secs(second);
+                    Bid { role: Resizer, pod, at, is_release, is_confirmed: true }
+                });
+        assert_eq!(Vec::from_iter(thefts(&bids).map(|bid| (bid.at - start).as_secs())), [13]);
     }
 }

@@ -7,7 +7,11 @@ use fastrand::Rng;
 use outrigger_testkit::{Signal, Site, driver::Answer, proxy::Fault};
 use tokio::time::sleep;
 
-use super::{cluster::EXERCISED, note, pod::Pod};
+use super::{
+    cluster::{EXERCISED, FOR_GROUPS},
+    note,
+    pod::Pod,
+};
 
 #[derive(Clone, Copy, Debug)]
 enum PodFault {
@@ -53,7 +57,10 @@ fn deal<T: Copy, const N: usize>(mut deck: [T; N], mut rng: Rng) -> impl Iterato
 pub async fn harass(pod: &mut Pod<'_>, end: Instant) -> Result<()> {
     use PodFault::*;
     let deck = [Kill, Stop, Pause, DriverRestart, Cut, Delays, LostReplies, Refusals, StaleWatch];
-    for fault in deal(deck, pod.rng.fork()) {
+    let is_steady = pod.is_steady();
+    let deck =
+        deal(deck, pod.rng.fork()).filter(|fault| !(is_steady && matches!(fault, Kill | Stop)));
+    for fault in deck {
         for _ in 0..pod.rng.u32(2..8) {
             sleep(Duration::from_secs(1)).await;
             pod.supervise()?;
@@ -62,7 +69,7 @@ pub async fn harass(pod: &mut Pod<'_>, end: Instant) -> Result<()> {
             }
         }
         // Some are shorter than a Lease, and some outlast it.
-        let span = Duration::from_millis(pod.rng.u64(500..9000));
+        let span = Duration::from_millis(pod.rng.u64(500..13_000));
         note(format_args!("{}: {fault:?} for {span:.1?}", pod.name));
         strike(pod, fault, span).await?;
     }
@@ -103,23 +110,32 @@ async fn strike(pod: &mut Pod<'_>, fault: PodFault, span: Duration) -> Result<()
 
 pub async fn shake(site: &Site, rng: &mut Rng, end: Instant) -> Result<()> {
     use SharedFault::*;
-    for fault in deal([ApiServerRestart, EtcdRestart, Compaction, LostCalls], rng.fork()) {
-        let at = Instant::now() + Duration::from_millis(rng.u64(5000..15_000));
+    let deck = [ApiServerRestart, EtcdRestart, Compaction, LostCalls];
+    // Each comes about twice in a round, however long that is.
+    let pause = end.saturating_duration_since(Instant::now()) / (2 * deck.len() as u32);
+    for fault in deal(deck, rng.fork()) {
+        let at = Instant::now() + pause.mul_f64(0.5 + rng.f64());
         if at >= end {
             break;
         }
         tokio::time::sleep_until(at.into()).await;
         note(format_args!("{fault:?}"));
         match fault {
-            ApiServerRestart => site.plane.restart("kube-apiserver").await?,
-            EtcdRestart => site.plane.restart("etcd").await?,
+            ApiServerRestart => restart(site, "kube-apiserver").await?,
+            EtcdRestart => restart(site, "etcd").await?,
             Compaction => site.plane.compact().await?,
             LostCalls => {
-                for method in EXERCISED {
+                for method in EXERCISED.into_iter().chain(FOR_GROUPS) {
                     site.driver.script(method, [Answer::Lost, Answer::Normal]);
                 }
             }
         }
     }
     Ok(())
+}
+
+/// The controller manager follows, or its watches would back off until it bound next to nothing.
+async fn restart(site: &Site, server: &'static str) -> Result<()> {
+    site.plane.restart(server).await?;
+    site.plane.restart("kube-controller-manager").await
 }

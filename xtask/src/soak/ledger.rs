@@ -7,7 +7,10 @@ use std::{
 };
 
 use anyhow::{Context, Result, ensure};
-use outrigger_core::views::Kind;
+use outrigger_core::{
+    roles::provisioner::JOURNAL_ENTRY,
+    views::{Kind, Order},
+};
 use outrigger_testkit::driver::{Driver, Method};
 
 use super::{
@@ -41,8 +44,14 @@ impl Ledger {
         }
         self.given_up.insert(object.handle());
         if object.text("/spec/storageClassName") != RETAINING {
-            self.entrusted.remove(&object.handle());
+            // The members of a group have handles that start with its own.
+            self.entrusted.retain(|handle, _| !handle.starts_with(&object.handle()));
         }
+    }
+
+    /// How many claims, snapshots and groups have become usable.
+    pub fn served(&self) -> usize {
+        self.stamps.len()
     }
 
     /// An attachment goes with its claim.
@@ -53,11 +62,11 @@ impl Ledger {
 
     /// Takes in what has become usable, and reads back all the data.
     pub fn audit(&mut self, objects: &Objects, driver: &Driver) {
-        for object in objects.of(Kind::Claim).chain(objects.of(Kind::Snapshot)) {
+        for object in objects.requests().filter(|object| object.kind != Kind::Attachment) {
             let is_new = object.is_usable() && !self.stamps.contains_key(object.name());
             if is_new
                 && !self.is_given_up(object)
-                && let Err(error) = self.take_in(object, driver)
+                && let Err(error) = self.take_in(object, objects, driver)
             {
                 let finding = Finding::about(&object.handle(), format!("{object}: {error:#}"));
                 self.damage.entry(object.handle()).or_insert(finding);
@@ -72,8 +81,16 @@ impl Ledger {
     }
 
     /// Checks that a copy has its source's data, and writes a claim's own over it.
-    fn take_in(&mut self, object: &Object, driver: &Driver) -> Result<()> {
+    fn take_in(&mut self, object: &Object, objects: &Objects, driver: &Driver) -> Result<()> {
         let (name, handle) = (object.name(), object.handle());
+        if object.kind == Kind::Group {
+            let copies = objects
+                .members(object)
+                .map(|c| (format!("{handle}-{}", c.handle()), c.name().into()));
+            self.entrusted.extend(copies);
+            self.stamps.insert(name.into(), String::new());
+            return Ok(());
+        }
         let inherited = object.source().and_then(|source| self.stamps.get(source));
         let mut stamp = inherited.cloned().unwrap_or_default();
         expect(&stamp, &handle, driver)?;
@@ -103,20 +120,18 @@ pub fn iops_annotation(driver: &Driver) -> String {
 
 /// The requests that stand and have not been met.
 pub fn unmet(ledger: &Ledger, objects: &Objects, driver: &Driver) -> Vec<Finding> {
-    let kept = || objects.all().filter(|object| !ledger.is_given_up(object));
+    let kept = || objects.requests().filter(|object| !ledger.is_given_up(object));
     // A copy that has not begun when its source is deleted never can.
     let is_possible = |object: &&Object| {
         let is_kept = |source| kept().any(|other| other.name() == source);
         object.is_usable() || object.source().is_none_or(is_kept)
     };
     let check = |object: &Object| {
-        if matches!(object.kind, Kind::Volume | Kind::SnapshotContent) {
-            return Ok(());
-        }
         ensure!(object.is_usable(), "it stands at {}", object.json["status"]);
         if object.kind == Kind::Claim {
             check_claim(object, driver)?;
             check_nodes(object, objects, driver)?;
+            check_zone(object, objects)?;
         }
         Ok(())
     };
@@ -124,7 +139,24 @@ pub fn unmet(ledger: &Ledger, objects: &Objects, driver: &Driver) -> Vec<Finding
         let error = check(object).err()?;
         Some(Finding::general(format!("{object} is not as asked: {error:#}")))
     });
-    findings.collect()
+    let groups = objects.of(Kind::Group).filter(|group| ledger.is_given_up(group));
+    findings.chain(groups.map(stuck)).collect()
+}
+
+fn stuck(object: &Object) -> Finding {
+    let finalizers = &object.json["metadata"]["finalizers"];
+    Finding::general(format!("{object} remains, with the finalizers {finalizers}"))
+}
+
+fn check_zone(claim: &Object, objects: &Objects) -> Result<()> {
+    let Some(node) = claim.json["metadata"]["annotations"][Order::SELECTED_NODE[0]].as_str() else {
+        return Ok(());
+    };
+    let volume = objects.all().find(|o| o.kind == Kind::Volume && o.handle() == claim.handle());
+    let pointer = "/spec/nodeAffinity/required/nodeSelectorTerms/0/matchExpressions/0/values/0";
+    let zone = volume.map_or("", |volume| volume.text(pointer));
+    ensure!(zone == node, "its volume is in the zone {zone:?}, away from {node}");
+    Ok(())
 }
 
 fn check_claim(claim: &Object, driver: &Driver) -> Result<()> {
@@ -157,10 +189,15 @@ pub fn left_over(_: &Ledger, objects: &Objects, driver: &Driver) -> Vec<Finding>
     let is_retained = |object: &&Object| {
         object.kind == Kind::Volume && object.text("/spec/storageClassName") == RETAINING
     };
-    let stuck = objects.all().filter(|object| !is_retained(object)).map(|object| {
-        let finalizers = &object.json["metadata"]["finalizers"];
-        Finding::general(format!("{object} remains, with the finalizers {finalizers}"))
+    let (leases, others): (Vec<_>, Vec<_>) = objects.all().partition(|o| o.kind == Kind::Lease);
+    let notes = leases.iter().filter_map(|lease| lease.json["metadata"]["annotations"].as_object());
+    let entries = notes.flatten().filter_map(|(name, _)| name.strip_prefix(JOURNAL_ENTRY));
+    let entries = entries.map(|uid| {
+        Finding::about(&format!("vol-pvc-{uid}"), format!("the journal still has the claim {uid}"))
     });
+    let (retained, others): (Vec<_>, Vec<_>) = others.into_iter().partition(is_retained);
+    let lost = retained.into_iter().map(Object::handle).filter(|h| !driver.file(h).exists());
+    let lost = lost.map(|handle| Finding::about(&handle, format!("the retained {handle} is gone")));
     let known: BTreeSet<_> = objects.all().map(Object::handle).collect();
     let leaked = driver.volumes().into_iter().chain(driver.snapshots());
     let leaked = leaked.filter(|handle| !known.contains(handle));
@@ -170,5 +207,5 @@ pub fn left_over(_: &Ledger, objects: &Objects, driver: &Driver) -> Vec<Finding>
     let attached = published.iter().filter(|handle| !driver.nodes_of(handle).is_empty());
     let attached =
         attached.map(|handle| Finding::about(handle, format!("{handle} is still attached")));
-    stuck.chain(leaked).chain(attached).collect()
+    others.into_iter().map(stuck).chain(entries).chain(lost).chain(leaked).chain(attached).collect()
 }

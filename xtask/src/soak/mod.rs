@@ -1,13 +1,14 @@
 //! Three replicas with every role, on a real control plane, under faults.
 //!
-//! Users work through a storm. Then the faults stop and every request has to be met. Last, the
-//! users delete everything, and nothing may be left in the cluster or in the driver.
+//! In each round users work through a storm, after which every request has to be met. Last, they
+//! delete everything, and nothing may be left in the cluster or in the driver.
 
 mod cluster;
 mod exclusion;
 mod faults;
 mod findings;
 mod ledger;
+mod memory;
 mod pod;
 mod users;
 
@@ -17,7 +18,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use fastrand::Rng;
 use futures_util::future::try_join_all;
 use outrigger_testkit::Site;
@@ -30,6 +31,8 @@ use self::{
 };
 use crate::cargo;
 
+/// The longest storm. Any longer, and users would delete what is stuck before it was noticed.
+const ROUND: Duration = Duration::from_mins(3);
 /// How long the cluster may take to meet every request, and again to clean up.
 const PATIENCE: Duration = Duration::from_secs(120);
 
@@ -56,14 +59,16 @@ pub async fn run(Options { seed, minutes, peers, outrigger }: Options) -> Result
     println!("Seed {seed}: {minutes} min of faults");
     let (site, mut rng) = (cluster::open().await?, Rng::with_seed(seed));
     let mut pods = Vec::new();
-    for name in ["a", "b", "c"] {
+    // Upstream runs with its default gates, which leave out groups.
+    let users = Users::new(&site, rng.fork(), peers.is_none());
+    for name in pod::NAMES {
         pods.push(Pod::new(name, outrigger.clone(), &site, rng.fork()).await?);
     }
     if let Some(image) = peers {
         pods.push(Pod::new("upstream", image, &site, rng.fork()).await?);
     }
 
-    let mut soak = Soak { site: &site, pods, users: Users::new(&site, rng.fork()), rng };
+    let mut soak = Soak { site: &site, pods, users, rng, served: 0 };
     let outcome = soak.run(Duration::from_mins(minutes.into())).await;
     let mut findings: Vec<_> = soak.users.ledger.damage.into_values().collect();
     findings.extend(soak.pods.iter().flat_map(Pod::findings));
@@ -78,6 +83,8 @@ struct Soak<'a> {
     pods: Vec<Pod<'a>>,
     users: Users<'a>,
     rng: Rng,
+    /// What the ledger counted after the last round.
+    served: usize,
 }
 
 impl Soak<'_> {
@@ -88,17 +95,38 @@ impl Soak<'_> {
             true => &[(true, false), (false, true), (true, true), (true, false)],
             false => &[(true, false)],
         };
+        let span = span / acts.len() as u32;
+        let rounds = span.div_duration_f64(ROUND).ceil() as u32;
+        let (mut findings, mut heaps) = (Vec::new(), Vec::new());
         for &(ours, theirs) in acts {
             self.roll(|pod| if pod.is_upstream() { theirs } else { ours }).await?;
-            self.storm(Instant::now() + span / acts.len() as u32).await?;
+            heaps.clear();
+            for _ in 0..rounds {
+                self.storm(Instant::now() + span / rounds).await?;
+                // What upstream leaves undone is for our pods to finish, once it has gone.
+                if !theirs && findings.is_empty() {
+                    findings = self.review(&mut heaps).await?;
+                }
+            }
         }
+        findings.extend(memory::check(&heaps));
 
-        note("the faults stop");
-        let mut findings = self.settle(ledger::unmet).await?;
         note("the users delete everything");
         self.users.leave();
         findings.extend(self.settle(ledger::left_over).await?);
         self.roll(|_| false).await?;
+        Ok(findings)
+    }
+
+    /// Ends a round, and gives the requests that are not met.
+    async fn review(&mut self, heaps: &mut Vec<u64>) -> Result<Vec<Finding>> {
+        note("the faults stop");
+        let findings = self.settle(ledger::unmet).await?;
+        let steady = self.pods.iter().find(|pod| pod.is_steady()).context("no steady pod")?;
+        let (heap, served) = (steady.heap()?, self.users.ledger.served());
+        ensure!(served > std::mem::replace(&mut self.served, served), "the round served nobody");
+        note(format_args!("{served} served; {} has a heap of {} KiB", steady.name, heap >> 10));
+        heaps.push(heap);
         Ok(findings)
     }
 

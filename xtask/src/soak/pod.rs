@@ -2,24 +2,29 @@
 
 use std::{
     path::{Path, PathBuf},
-    time::Instant,
+    time::{Duration, Instant},
 };
 
 use anyhow::{Result, ensure};
 use fastrand::Rng;
 use outrigger_testkit::{
     Sidecar, Signal, Site,
-    driver::{Driver, Received},
+    driver::{Driver, Method, Received},
     proxy::Proxy,
 };
 
-use super::{cluster::ROLES, findings::Finding, note};
+use super::{
+    cluster::{EXERCISED, FOR_GROUPS, PASSWORD, ROLES},
+    findings::Finding,
+    note,
+};
 
+pub const NAMES: [&str; 3] = ["a", "b", "c"];
 const UPSTREAM: [&str; 5] =
     ["csi-resizer", "csi-snapshotter", "csi-provisioner", "csi-attacher", "snapshot-controller"];
 /// Short, so that a minute has many terms and retries.
-const TIMINGS: [&str; 5] = [
-    "--leader-election-lease-duration=6s",
+pub const LEASE: Duration = Duration::from_secs(6);
+const TIMINGS: [&str; 4] = [
     "--leader-election-renew-deadline=4s",
     "--leader-election-retry-period=1s",
     "--retry-interval-start=200ms",
@@ -71,6 +76,15 @@ impl<'a> Pod<'a> {
         matches!(self.image, Image::Upstream(_))
     }
 
+    /// Whether no fault ends it, so that its memory can be followed.
+    pub fn is_steady(&self) -> bool {
+        self.name == NAMES[0]
+    }
+
+    pub fn heap(&self) -> Result<u64> {
+        self.containers.iter().map(|(sidecar, _)| sidecar.heap()).sum()
+    }
+
     pub fn is_running(&self) -> bool {
         !self.containers.is_empty()
     }
@@ -78,14 +92,16 @@ impl<'a> Pod<'a> {
     pub fn start(&mut self) -> Result<()> {
         note(format_args!("{} starts", self.name));
         let election = format!("--leader-election-namespace={}", self.site.namespace);
-        let mut common = vec![self.site.kubeconfig_flag(self.proxy.port)?, election];
+        let lease = format!("--leader-election-lease-duration={LEASE:?}");
+        let mut common = vec![self.site.kubeconfig_flag(self.proxy.port)?, election, lease];
         common.extend(TIMINGS.into_iter().chain(["--leader-election", "--v=4"]).map(Into::into));
         let driver = [self.driver.flag(), "--timeout=3s".into()];
         let commands = match &self.image {
             Image::Outrigger(binary) => {
                 let roles = format!("--roles={}", ROLES.join(","));
                 let start = [binary.display().to_string(), "run".into(), roles];
-                vec![[&start[..], &driver, &["--shutdown-grace=5s".into()]].concat()]
+                let own = ["--shutdown-grace=5s", "--feature-gates=CSIVolumeGroupSnapshot=true"];
+                vec![[&start[..], &driver, &own.map(Into::into)].concat()]
             }
             Image::Upstream(folder) => Vec::from(UPSTREAM.map(|program| {
                 let flags = if program.starts_with("csi-") { &driver[..] } else { &[] };
@@ -157,6 +173,16 @@ impl<'a> Pod<'a> {
     }
 
     pub fn findings(&self) -> impl Iterator<Item = Finding> {
-        self.exits.iter().map(|exit| Finding::by(self, exit))
+        let lacks_secret = |call: &Received| {
+            (EXERCISED.contains(&call.method) || FOR_GROUPS.contains(&call.method))
+                && call.method != Method::ModifyProperties
+                && !call.secrets.values().eq([PASSWORD])
+        };
+        let calls = self.calls().into_iter().filter(lacks_secret);
+        let calls = calls.map(|call| format!("a {:?} call lacked its Secret", call.method));
+        let bodies = self.proxy.seen("").into_iter().map(|seen| seen.body.to_string());
+        let is_shown = bodies.chain([self.log()]).any(|text| text.contains(PASSWORD));
+        let shown = is_shown.then(|| "the Secret is in a request or in the log".into());
+        self.exits.iter().cloned().chain(calls).chain(shown).map(|text| Finding::by(self, text))
     }
 }

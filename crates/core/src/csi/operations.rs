@@ -93,6 +93,12 @@ impl Call {
 }
 
 impl Method {
+    /// Whether a call that rests on an outdated read could take data or a disk from its user.
+    pub fn takes_away(self) -> bool {
+        use Method::*;
+        matches!(self, DeleteVolume | Unpublish | DeleteSnapshot | DeleteGroupSnapshot)
+    }
+
     /// Whether a call that is left running in the driver can do no harm.
     pub fn only_reads(self) -> bool {
         use Method::*;

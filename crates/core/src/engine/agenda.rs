@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
+
 use crate::{
     roles::Role,
     time::Instant,
@@ -25,6 +27,8 @@ pub enum Gate {
     None,
     /// A free worker among those that a role has for one kind.
     Worker(Role, Kind),
+    /// A free seat among the same.
+    Seat(Role, Kind),
     /// A token from a role's request budget.
     Token(Role),
 }
@@ -47,16 +51,19 @@ impl Ticket {
 #[derive(Default)]
 pub struct Agenda {
     line: BTreeMap<Ticket, Ref>,
-    tickets: BTreeMap<Ref, Ticket>,
+    tickets: HashMap<Ref, Ticket>,
     issued: u64,
     timers: BTreeSet<(Instant, Ref)>,
-    alarms: BTreeMap<Ref, Instant>,
+    alarms: HashMap<Ref, Instant>,
 }
 
 impl Agenda {
     /// Queues a subject, or lets it past its gate to be planned afresh. Tells whether it is new.
     pub fn push(&mut self, subject: &Ref, priority: Priority, now: Instant) -> bool {
         let held = self.tickets.get(subject).copied();
+        if held.is_some_and(|held| held.gate == Gate::None && held.priority <= priority) {
+            return false;
+        }
         held.and_then(|held| self.line.remove(&held));
         self.issued += 1;
         let new = Ticket { gate: Gate::None, priority, number: self.issued, issued: now };
@@ -88,6 +95,7 @@ impl Agenda {
         self.line.remove(&ticket).inspect(|subject| _ = self.tickets.remove(subject))
     }
 
+    /// In no order.
     pub fn queued(&self) -> impl Iterator<Item = &Ref> {
         self.tickets.keys()
     }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Id, agenda::Priority, subscriptions::Topic};
 use crate::{
     api::{ApiError, Feed, FeedEvent},
-    views::{Key, Kind, Meta, Object, Ref, Uid, Version},
+    views::{Commons, Key, Kind, Meta, Object, Ref, Uid, Version, share_names},
 };
 
 #[derive(Default)]
@@ -23,6 +23,7 @@ pub struct Cache {
     /// Counts each kind's changes, leaving out those that no plan could notice.
     generations: BTreeMap<Kind, u64>,
     changed_kinds: BTreeSet<Kind>,
+    commons: Commons,
 }
 
 struct Entry {
@@ -105,6 +106,10 @@ impl Cache {
 
     pub fn has_feed(&self, feed: &Feed) -> bool {
         self.feeds.contains_key(feed)
+    }
+
+    pub fn follows(&self, target: &Ref) -> bool {
+        self.feeds.keys().any(|feed| feed.covers(target.kind, &target.key))
     }
 
     pub fn feed_of(&self, id: Id) -> Option<Feed> {
@@ -220,7 +225,18 @@ impl Cache {
         }
     }
 
-    fn store(&mut self, kind: Kind, object: Object, keep_newer: bool, list: u32, why: Priority) {
+    fn store(
+        &mut self,
+        kind: Kind,
+        mut object: Object,
+        keep_newer: bool,
+        list: u32,
+        why: Priority,
+    ) {
+        self.commons.share(&mut object);
+        if why == Priority::Backlog {
+            share_names(&mut object, |kind, key| self.get(kind, key));
+        }
         let Meta { key, version, .. } = object.meta();
         let mut list = list;
         if let Some(held) = self.objects.entry(kind).or_default().get_mut(key) {
@@ -233,6 +249,13 @@ impl Cache {
             if object.reads_like(&held.object) {
                 held.object = object;
                 return;
+            }
+            // Most changes leave the links as they are, and need no search beyond this one.
+            if object.links() == held.object.links() {
+                let (key, links) = (key.clone(), object.links().iter().cloned());
+                self.changes.extend(links.map(|target| (Topic::Linked(kind, target), why)));
+                held.object = object;
+                return self.announce(kind, &key, why);
             }
         }
         let key = key.clone();

@@ -9,19 +9,23 @@ use super::{
     Event, Measure, Plan, Reason, Sample, Step, Tone,
     cache::{Cache, Health},
     subscriptions::Topic,
+    work::Hold,
 };
 use crate::{
     api::{Extent, Feed, Permission, Request, Verb},
     csi::{Call, Driver, Secrets},
     roles::Role,
-    time::{Now, Pace},
+    time::{Instant, Now, Pace},
     views::{Key, Kind, Meta, Object, Ref, Scope, View, secret::SecretError},
 };
 
 /// What the engine has done for a subject since it last waited or called the driver.
 #[derive(Default)]
 pub(super) struct Progress {
-    pub workers: Vec<Role>,
+    pub hold: Hold,
+    /// While it waits for a seat: the instant from which what it has read is too old to call on.
+    pub stale_at: Option<Instant>,
+    pub has_yielded: bool,
     /// The handle of the volume that it has to itself.
     pub volume: Option<String>,
     /// The JSON of the objects that the server has shown us, or `None` if it has no such object.
@@ -33,6 +37,14 @@ pub(super) struct Progress {
     pub written: Option<Ref>,
     /// A write that the server accepted without changing anything.
     pub ignored: Option<Box<Request>>,
+}
+
+impl Progress {
+    /// What was read for a call is read again after a wait.
+    pub fn forget_reads(&mut self) {
+        self.shown.clear();
+        self.secrets.clear();
+    }
 }
 
 /// On whose account a plan's requests are made.
@@ -296,7 +308,7 @@ impl<'a> Context<'a> {
 
     /// Passes once the subject holds one of the role's workers, as it must before a call.
     pub fn worker(&self, role: Role) -> Plan {
-        if self.progress.workers.contains(&role) { Ok(()) } else { Err(Step::Worker(role)) }
+        if self.progress.hold.workers.contains(&role) { Ok(()) } else { Err(Step::Worker(role)) }
     }
 
     /// Passes once no other subject of the role can call the driver about this volume. Like a
@@ -304,6 +316,11 @@ impl<'a> Context<'a> {
     pub fn reserve(&self, handle: &str) -> Plan {
         let is_held = self.progress.volume.as_deref() == Some(handle);
         if is_held { Ok(()) } else { Err(Step::Volume(handle.into())) }
+    }
+
+    /// Passes once all that was queued has had its turn, for tidying that nobody waits for.
+    pub fn after_others(&self) -> Plan {
+        if self.progress.has_yielded { Ok(()) } else { Err(Step::Yield) }
     }
 
     /// Passes once a pause is over.

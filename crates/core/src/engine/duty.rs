@@ -39,7 +39,7 @@ impl Assignment {
         other: Option<(Role, Tuning)>,
         election: Option<Election>,
     ) -> Self {
-        let mind = Box::new(Remembering { planner, memories: BTreeMap::new() });
+        let mind = Box::new(Remembering { planner, memories: Default::default() });
         let tunings = other.into_iter().chain([first]).collect();
         Self { work: Work::new(first.0, tunings, mind), election }
     }

@@ -271,9 +271,9 @@ impl Elector {
             }
         };
         let timeout = (self.election.renew_deadline / 3).clamp(SECOND, 4 * SECOND);
-        let request = Request { timeout, ..request };
+        let request = Request { timeout, is_urgent: true, ..request };
         let known = shared.cache.meta(&self.lease).cloned();
-        self.in_flight = Some((shared.outbox.urgent_request(request.clone()), request, known));
+        self.in_flight = Some((shared.outbox.request(request.clone()), request, known));
     }
 
     fn holding_record(&self, now: Now, rng: &mut fastrand::Rng) -> LeaseRecord {

@@ -5,6 +5,7 @@ use std::{
     time::Duration,
 };
 
+use foldhash::HashMap;
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
@@ -20,7 +21,7 @@ use crate::{
 };
 
 const CAPACITY: usize = 2048;
-const MAX_IN_FLIGHT: usize = 8;
+const MAX_IN_FLIGHT: usize = 32;
 const MAX_TRIES: u32 = 5;
 /// While state is being written, one event leaves in each of these.
 const TRICKLE: Duration = Duration::from_secs(1);
@@ -112,7 +113,7 @@ pub struct Recorder {
     queue: BTreeMap<u64, Pending>,
     pushed: u64,
     in_flight: BTreeMap<Id, (u64, Pending)>,
-    histories: BTreeMap<Uid, History>,
+    histories: HashMap<Uid, History>,
     oldest_first: VecDeque<Uid>,
     last_sent: Instant,
     paused_until: Instant,
@@ -195,14 +196,17 @@ impl Recorder {
 
     /// The next event to send, and when. `quiet` tells that no state is waiting to be written.
     pub fn next(&self, quiet: bool, budgets: &Budgets) -> Option<(u64, Instant)> {
+        if self.in_flight.len() >= MAX_IN_FLIGHT {
+            return None;
+        }
         // One at a time for each object keeps its events in order.
-        let is_free = |uid| self.in_flight.values().all(|(_, sent)| sent.event.uid != uid);
-        let (place, held) = self.queue.iter().find(|(_, held)| is_free(held.event.uid.clone()))?;
+        let is_free = |uid: &Uid| self.in_flight.values().all(|(_, sent)| sent.event.uid != *uid);
+        let (place, held) = self.queue.iter().find(|(_, held)| is_free(&held.event.uid))?;
         let mut at = self.paused_until.max(budgets.next_token(held.event.role));
         if !quiet && !self.is_full() {
             at = at.max(self.last_sent + TRICKLE);
         }
-        (self.in_flight.len() < MAX_IN_FLIGHT).then_some((*place, at))
+        Some((*place, at))
     }
 
     pub fn send(&mut self, quiet: bool, budgets: &mut Budgets, shared: &mut Shared) {

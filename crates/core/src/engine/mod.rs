@@ -191,6 +191,10 @@ impl Engine {
         self.duties.iter().filter_map(|duty| duty.deadline(&self.shared)).chain(pause).min()
     }
 
+    pub fn requests_in_flight(&self) -> usize {
+        self.shared.outbox.in_flight()
+    }
+
     /// Whether [`Input::Stop`] has run its course.
     pub fn is_finished(&self) -> bool {
         self.duties.iter().all(|duty| duty.is_finished(self.shared.now.instant))
@@ -245,15 +249,17 @@ impl Shared {
                 return Err(ApiError::Refused(format!("the namespace of {target} does not exist")));
             }
             Err(ApiError::NotFound) => String::new(),
-            response => String::from_utf8_lossy(&response?).into_owned(),
+            response => text(response)?,
         };
-        let object = match Object::decode(target.kind, &json, &self.scope) {
+        let object = match self.cache.follows(target) {
+            true => Object::decode(target.kind, &json, &self.scope),
+            false => Object::identify(&json, String::new()),
+        };
+        let object = match object {
             Ok(object) => Some(object),
             // A deletion is answered with a Status, or with the object as it last was.
             Err(_) if json.is_empty() || verb == Verb::Delete => None,
-            Err(error) => {
-                return Err(ApiError::Failing(format!("the response is malformed: {error}")));
-            }
+            Err(error) => return Err(ApiError::malformed(error)),
         };
         let lives = |object: &Object| match (verb, object.meta()) {
             (Verb::Get, _) => true,
@@ -268,4 +274,8 @@ impl Shared {
         self.cache.learn(target.kind, object, known);
         Ok(Some((meta, json)))
     }
+}
+
+fn text(response: Response) -> Result<String, ApiError> {
+    String::from_utf8(response?).map_err(ApiError::malformed)
 }

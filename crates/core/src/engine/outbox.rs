@@ -9,8 +9,8 @@ use crate::{
     views::Scope,
 };
 
-/// Requests in flight for all roles together. Leases do not count.
-const MAX_REQUESTS: usize = 64;
+/// Requests in flight for all roles together. Elections do not count.
+pub const MAX_REQUESTS: usize = 64;
 /// A role may hold this many times the slots that are free. So some are always left for the other
 /// roles, even when all its requests hang behind a webhook.
 const GREED: usize = 8;
@@ -49,14 +49,10 @@ impl Outbox {
     }
 
     pub fn request(&mut self, request: Request) -> Id {
-        let id = self.urgent_request(request);
-        self.in_flight.insert(id);
+        let takes_room = !request.is_urgent;
+        let id = self.push(|id| Output::Request(id, request));
+        self.in_flight.extend(takes_room.then_some(id));
         id
-    }
-
-    /// A request that needs no room.
-    pub fn urgent_request(&mut self, request: Request) -> Id {
-        self.push(|id| Output::Request(id, request))
     }
 
     pub fn call(&mut self, call: Call, secrets: Secrets) -> Id {
@@ -79,6 +75,10 @@ impl Outbox {
     /// The end of the pause that the server asked for, while it lasts.
     pub fn pause(&self, now: Instant) -> Option<Instant> {
         (now < self.paused_until).then_some(self.paused_until)
+    }
+
+    pub fn in_flight(&self) -> usize {
+        self.in_flight.len()
     }
 
     pub fn has_room(&self, now: Instant) -> bool {

@@ -4,8 +4,7 @@
 //! returns, through `?`, the [`Step`] that would make it so. The engine takes that step and runs
 //! the plan again from the top, until it reaches the end.
 
-use std::collections::BTreeMap;
-
+use foldhash::HashMap;
 use strum::{EnumIter, IntoStaticStr};
 
 use super::{Context, Event};
@@ -59,6 +58,8 @@ pub enum Step {
     Worker(Role),
     /// Get the sole right, within the role, to call the driver about the volume with this handle.
     Volume(String),
+    /// Go to the back of the queue.
+    Yield,
     Request(Box<Request>),
     /// A request that the plan can do without if RBAC refuses it.
     Try(Box<Request>),
@@ -167,7 +168,7 @@ pub(super) trait Mind: Send {
 
 pub(super) struct Remembering<P: Planner> {
     pub planner: P,
-    pub memories: BTreeMap<Ref, (Option<Uid>, Box<P::Memory>)>,
+    pub memories: HashMap<Ref, (Option<Uid>, Box<P::Memory>)>,
 }
 
 impl<P: Planner> Mind for Remembering<P> {
@@ -196,7 +197,9 @@ impl<P: Planner> Mind for Remembering<P> {
     }
 
     fn remembered(&self) -> Vec<Ref> {
-        self.memories.keys().cloned().collect()
+        let mut subjects = Vec::from_iter(self.memories.keys().cloned());
+        subjects.sort();
+        subjects
     }
 
     fn forget(&mut self) {

@@ -2,6 +2,8 @@
 
 use std::collections::{BTreeMap, BTreeSet, btree_map::Entry};
 
+use foldhash::HashMap;
+
 use crate::{
     api::Feed,
     views::{Kind, Ref},
@@ -21,12 +23,15 @@ pub enum Topic {
 #[derive(Default)]
 pub struct Subscriptions {
     by_topic: BTreeSet<(Topic, Ref)>,
-    by_subject: BTreeMap<Ref, Box<[Topic]>>,
+    by_subject: HashMap<Ref, Box<[Topic]>>,
     demand: BTreeMap<Feed, usize>,
 }
 
 impl Subscriptions {
     pub fn replace(&mut self, subject: &Ref, topics: Vec<Topic>) {
+        if self.by_subject.get(subject).is_some_and(|held| **held == *topics) {
+            return;
+        }
         for topic in self.by_subject.remove(subject).unwrap_or_default() {
             if let Topic::Feed(feed) = &topic
                 && let Entry::Occupied(mut count) = self.demand.entry(feed.clone())

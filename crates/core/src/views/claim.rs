@@ -1,11 +1,13 @@
 //! PersistentVolumeClaims.
 
-use serde::{Deserialize, Serialize};
+use std::{ops::Deref, sync::Arc};
+
+use serde::{Deserialize, Serialize, de::IgnoredAny};
 use serde_json::Value;
 use strum::EnumString;
 
 use super::{
-    Key, Meta, Order, Origin, Pairs, Ref, Scope,
+    Key, Meta, Mode, Order, Origin, Pairs, Ref, Scope,
     order::DataSource,
     wire::{Diff, Storage, Text, Wire},
 };
@@ -19,6 +21,12 @@ pub struct Claim {
     pub meta: Meta,
     /// The volume, once the claim is `Bound`.
     pub bound_to: Option<Key>,
+    pub(super) terms: Arc<ClaimTerms>,
+}
+
+/// All that a claim says apart from names, and so is the same for many.
+#[derive(Debug, PartialEq)]
+pub struct ClaimTerms {
     pub request: Quantity,
     pub class: Option<Box<str>>,
     /// The annotations that ask our driver for a modification.
@@ -154,11 +162,15 @@ impl ClaimStatus {
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Spec<'a> {
+pub(super) struct Spec<'a> {
     #[serde(borrow)]
     volume_name: Text<'a>,
     resources: Resources<'a>,
     volume_attributes_class_name: Text<'a>,
+    pub storage_class_name: Option<Text<'a>>,
+    pub access_modes: Vec<Mode>,
+    pub volume_mode: Text<'a>,
+    pub selector: Option<IgnoredAny>,
     data_source: Option<DataSource>,
     data_source_ref: Option<DataSource>,
 }
@@ -214,11 +226,19 @@ impl Status<'_> {
     }
 }
 
+impl Deref for Claim {
+    type Target = ClaimTerms;
+
+    fn deref(&self) -> &ClaimTerms {
+        &self.terms
+    }
+}
+
 impl Claim {
     pub(super) fn decode(json: &str, scope: &Scope) -> serde_json::Result<Self> {
-        let Wire::<Spec, Status> { metadata, spec, status } = serde_json::from_str(json)?;
+        let Wire::<Spec, Status> { metadata, mut spec, status } = serde_json::from_str(json)?;
         let bound_to = spec.volume_name.non_empty().filter(|_| &*status.phase == "Bound");
-        let source = spec.data_source.or(spec.data_source_ref);
+        let source = spec.data_source.take().or(spec.data_source_ref.take());
         let origin = source.map(|source| source.origin(&metadata));
         let fills_from = origin
             .as_ref()
@@ -226,7 +246,7 @@ impl Claim {
             .filter(|_| matches!(&*status.phase, "" | "Pending"));
         let fills_from = fills_from.map(Box::new);
         let order = match spec.volume_name.non_empty() {
-            None => Order::decode(json, &metadata, origin, scope)?.map(Box::new),
+            None => Order::of(&metadata, &spec, origin, scope).map(Box::new),
             Some(_) => None,
         };
         let parsed = spec.resources.requests.quantity("spec.resources.requests").and_then(|size| {
@@ -236,9 +256,7 @@ impl Claim {
         let defect = parsed.as_ref().err().map(|defect| defect.as_str().into());
         let (request, status) = parsed.unwrap_or_default();
         let resizer = metadata.annotation(STORAGE_RESIZER);
-        Ok(Self {
-            meta: metadata.meta(),
-            bound_to: bound_to.map(Key::cluster_wide),
+        let terms = Arc::new(ClaimTerms {
             request,
             class: spec.volume_attributes_class_name.non_empty().map(Box::from),
             parameters: metadata.parameters(scope),
@@ -248,6 +266,7 @@ impl Claim {
             fills_from,
             labels: if scope.claim_labels { metadata.labels() } else { Pairs::default() },
             defect,
-        })
+        });
+        Ok(Self { meta: metadata.meta(), bound_to: bound_to.map(Key::cluster_wide), terms })
     }
 }

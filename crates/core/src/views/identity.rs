@@ -2,10 +2,11 @@
 
 use std::{cmp::Ordering, fmt, sync::Arc};
 
+use arcstr::ArcStr;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Kind {
     Claim,
     Volume,
@@ -98,13 +99,13 @@ impl Resource {
     }
 
     pub fn api_version_of(&self, version: &str) -> String {
-        format!("{}/{version}", self.group).trim_start_matches('/').to_owned()
+        if self.group.is_empty() { version.into() } else { [self.group, "/", version].concat() }
     }
 }
 
 /// A namespace and a name, in one shared allocation.
-#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Deserialize, Serialize)]
-pub struct Key(Arc<str>);
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize, Serialize)]
+pub struct Key(ArcStr);
 
 impl Key {
     pub fn new(namespace: &str, name: &str) -> Self {
@@ -117,7 +118,7 @@ impl Key {
 
     /// Sorts before every other key.
     pub fn first() -> Self {
-        Self(Arc::default())
+        Self(ArcStr::new())
     }
 
     pub fn namespace(&self) -> Option<&str> {
@@ -142,7 +143,7 @@ impl fmt::Debug for Key {
 }
 
 /// Names one object of any kind.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ref {
     pub kind: Kind,
     pub key: Key,
@@ -169,7 +170,7 @@ impl fmt::Display for Ref {
     }
 }
 
-pub type Uid = Arc<str>;
+pub type Uid = ArcStr;
 
 /// A resourceVersion. Two are ordered only if both are numbers.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -215,7 +216,7 @@ pub struct Meta {
     /// Whether it has a `deletionTimestamp`.
     pub is_deleting: bool,
     /// Joined by spaces, which a finalizer cannot have.
-    pub(super) finalizers: Box<str>,
+    pub(super) finalizers: Arc<String>,
 }
 
 impl Meta {

@@ -13,6 +13,7 @@ mod pod;
 mod release;
 pub mod secret;
 mod selector;
+mod sharing;
 pub mod snapshot;
 mod storage_class;
 mod volume;
@@ -23,7 +24,9 @@ use std::sync::Arc;
 pub use attachment::*;
 pub use attributes_class::AttributesClass;
 pub use capacity::{Capacity, DRIVER_LABEL, MANAGER_LABEL};
-pub use claim::{Claim, ClaimStatus, Condition, Modification, ModifyState, ResizeState};
+pub use claim::{
+    Claim, ClaimStatus, ClaimTerms, Condition, Modification, ModifyState, ResizeState,
+};
 pub use identity::{Key, Kind, Meta, Ref, Resource, Uid, Version};
 pub use in_tree::Plugin;
 pub use lease::{Lease, LeaseRecord};
@@ -33,6 +36,7 @@ pub use pod::Pod;
 pub use release::{DELETION_SECRET, Release};
 pub use selector::Selector;
 use serde::de::IgnoredAny;
+pub use sharing::{Commons, share_names};
 use snapshot::{Group, GroupClass, GroupContent, Snapshot, SnapshotClass, SnapshotContent};
 pub use storage_class::{ReferenceGrant, StorageClass};
 pub use volume::{
@@ -100,6 +104,13 @@ macro_rules! views {
                 }
             }
 
+            fn meta_mut(&mut self) -> &mut Meta {
+                match self {
+                    $(Self::$kind(view) => &mut view.meta,)*
+                    Self::Unreadable(object) => &mut object.meta,
+                }
+            }
+
             fn decode_view(kind: Kind, json: &str, scope: &Scope) -> serde_json::Result<Self> {
                 match kind {
                     $(Kind::$kind => Ok(Self::$kind(Box::new($kind::decode(json, scope)?))),)*
@@ -133,11 +144,14 @@ views! {
 impl Object {
     /// Fails only if the object cannot even be identified.
     pub fn decode(kind: Kind, json: &str, scope: &Scope) -> serde_json::Result<Self> {
-        Self::decode_view(kind, json, scope).or_else(|error| {
-            let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
-            let unreadable = Unreadable { meta: wire.metadata.meta(), cause: error.to_string() };
-            Ok(Self::Unreadable(Box::new(unreadable)))
-        })
+        Self::decode_view(kind, json, scope)
+            .or_else(|error| Self::identify(json, error.to_string()))
+    }
+
+    /// Only the metadata, with the reason for that.
+    pub fn identify(json: &str, cause: String) -> serde_json::Result<Self> {
+        let wire: Wire<IgnoredAny, IgnoredAny> = serde_json::from_str(json)?;
+        Ok(Self::Unreadable(Box::new(Unreadable { meta: wire.metadata.meta(), cause })))
     }
 
     /// The objects that this one can be looked up by.

@@ -1,13 +1,10 @@
 //! The part of an unbound claim that says what to provision.
 
-use serde::{Deserialize, de::IgnoredAny};
+use serde::Deserialize;
 
-use super::{
-    Key, Kind, Mode, Pairs, Ref, Scope,
-    wire::{Metadata, Wire},
-};
+use super::{Key, Kind, Mode, Pairs, Ref, Scope, claim::Spec, wire::Metadata};
 
-#[derive(Debug)]
+#[derive(Debug, PartialEq)]
 pub struct Order {
     pub class: String,
     pub selected_node: Option<String>,
@@ -79,45 +76,35 @@ impl Origin {
     }
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    storage_class_name: Option<String>,
-    access_modes: Vec<Mode>,
-    volume_mode: String,
-    selector: Option<IgnoredAny>,
-}
-
 impl Order {
     pub const SELECTED_NODE: [&str; 2] =
         ["volume.kubernetes.io/selected-node", "volume.alpha.kubernetes.io/selected-node"];
 
     /// `None` unless the controller manager has handed the claim to our driver.
-    pub(super) fn decode(
-        claim: &str,
+    pub(super) fn of(
         metadata: &Metadata,
+        spec: &Spec,
         origin: Option<Origin>,
         scope: &Scope,
-    ) -> serde_json::Result<Option<Self>> {
+    ) -> Option<Self> {
         let provisioner = metadata
             .annotation("volume.kubernetes.io/storage-provisioner")
             .or(metadata.annotation("volume.beta.kubernetes.io/storage-provisioner"))
             .unwrap_or_default();
         let is_migrated = scope.answers_to(provisioner) && metadata.is_migrated_to(scope);
         if !scope.is_ours(provisioner) && !is_migrated {
-            return Ok(None);
+            return None;
         }
-        let Wire::<Spec, IgnoredAny> { spec, .. } = serde_json::from_str(claim)?;
         let class = metadata.annotation("volume.beta.kubernetes.io/storage-class");
         let node = Self::SELECTED_NODE.iter().find_map(|name| metadata.annotation(name));
-        Ok(Some(Self {
+        Some(Self {
             class: class.or(spec.storage_class_name.as_deref()).unwrap_or_default().into(),
             selected_node: node.filter(|node| !node.is_empty()).map(Into::into),
-            modes: spec.access_modes,
-            is_block: spec.volume_mode == "Block",
+            modes: spec.access_modes.clone(),
+            is_block: &*spec.volume_mode == "Block",
             has_selector: spec.selector.is_some(),
             origin,
             annotations: metadata.annotations(),
-        }))
+        })
     }
 }

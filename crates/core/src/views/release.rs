@@ -1,12 +1,6 @@
 //! The part of a released volume that says how to delete it.
 
-use serde::{Deserialize, de::IgnoredAny};
-
-use super::{
-    Key,
-    selector::Affinity,
-    wire::{Metadata, Wire},
-};
+use super::{Key, selector::Affinity, volume::Spec, wire::Metadata};
 use crate::csi::Segment;
 
 /// The start of two annotations.
@@ -20,21 +14,13 @@ pub struct Release {
     affinity: Affinity,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
-struct Spec {
-    storage_class_name: String,
-    node_affinity: Affinity,
-}
-
 impl Release {
-    pub(super) fn decode(volume: &str, metadata: &Metadata) -> serde_json::Result<Self> {
-        let Wire::<Spec, IgnoredAny> { spec, .. } = serde_json::from_str(volume)?;
+    pub(super) fn of(metadata: &Metadata, spec: &Spec) -> serde_json::Result<Self> {
         let has = |part| metadata.annotation(&format!("{DELETION_SECRET}-{part}")).is_some();
         Ok(Self {
-            class: spec.storage_class_name,
+            class: spec.storage_class_name.to_string(),
             secret: (has("name") && has("namespace")).then(|| metadata.secret(DELETION_SECRET)),
-            affinity: spec.node_affinity,
+            affinity: spec.affinity()?,
         })
     }
 

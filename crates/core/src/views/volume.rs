@@ -1,13 +1,14 @@
 //! PersistentVolumes.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, sync::Arc};
 
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
+use serde_json::{Value, value::RawValue};
 
 use super::{
     Claim, Key, Meta, Pairs, Release, Scope, Uid,
     in_tree::InTree,
+    selector::Affinity,
     snapshot::Target,
     wire::{Diff, Metadata, Reference, Storage, Text, Wire},
 };
@@ -44,7 +45,7 @@ pub struct OurVolume {
     pub migrated: bool,
     /// How the driver knows the volume, or why that cannot be told.
     pub source: Result<Source, String>,
-    pub record: VolumeRecord,
+    pub record: Arc<VolumeRecord>,
     /// Why the record's size is not the volume's.
     pub size_defect: Option<Box<str>>,
     /// Only while it is `Released`.
@@ -180,19 +181,21 @@ pub(super) struct Spec<'a> {
     capacity: Storage<'a>,
     access_modes: Vec<Mode>,
     persistent_volume_reclaim_policy: Text<'a>,
-    claim_ref: Option<Reference<'a>>,
-    csi: Option<Csi<'a>>,
+    pub claim_ref: Option<Reference<'a>>,
+    pub csi: Option<Csi<'a>>,
     mount_options: Vec<String>,
-    volume_mode: Text<'a>,
+    pub volume_mode: Text<'a>,
+    pub storage_class_name: Text<'a>,
+    node_affinity: Option<&'a RawValue>,
     volume_attributes_class_name: Text<'a>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-struct Csi<'a> {
+pub(super) struct Csi<'a> {
     #[serde(borrow)]
-    driver: Text<'a>,
-    volume_handle: String,
+    pub driver: Text<'a>,
+    pub volume_handle: String,
     fs_type: String,
     controller_expand_secret_ref: Option<Reference<'a>>,
     controller_publish_secret_ref: Option<Reference<'a>>,
@@ -207,6 +210,10 @@ struct Status {
 }
 
 impl Spec<'_> {
+    pub fn affinity(&self) -> serde_json::Result<Affinity> {
+        self.node_affinity.map_or(Ok(Affinity::default()), |json| serde_json::from_str(json.get()))
+    }
+
     /// An inline volume has this spec too, with its attachment's metadata and nothing in-tree.
     pub fn source(&self, metadata: &Metadata, in_tree: Option<InTree>) -> Result<Source, String> {
         let mut source = Source { modes: Modes::of(&self.access_modes), ..Source::default() };
@@ -247,14 +254,14 @@ impl Volume {
             Some(_) => None,
         };
         let migrated = in_tree.is_some();
-        let target = if scope.all_snapshots { Target::decode(json)? } else { None };
+        let target = if scope.all_snapshots { Target::of(&spec)? } else { None };
         if !migrated && !spec.csi.as_ref().is_some_and(|csi| scope.is_ours(&csi.driver)) {
             return Ok(Self { meta: metadata.meta(), ours: None, target });
         }
         let size = spec.capacity.quantity("spec.capacity");
         let is_handed_over = metadata.is_migrated_to(scope);
         let provisioner = metadata.annotation(PROVISIONED_BY);
-        let release = (status.phase == Phase::Released).then(|| Release::decode(json, &metadata));
+        let release = (status.phase == Phase::Released).then(|| Release::of(&metadata, &spec));
         let ours = OurVolume {
             release: release.transpose()?.map(Box::new),
             phase: status.phase,
@@ -266,12 +273,12 @@ impl Volume {
             migrated,
             source: spec.source(&metadata, in_tree),
             size_defect: size.as_ref().err().map(|cause| cause.as_str().into()),
-            record: VolumeRecord {
+            record: Arc::new(VolumeRecord {
                 size: size.ok().flatten().unwrap_or_default(),
                 class: spec.volume_attributes_class_name.non_empty().map(Box::from),
                 parameters: metadata.parameters(scope),
                 pre_resize_capacity: metadata.annotation(PRE_RESIZE_CAPACITY).map(Box::from),
-            },
+            }),
         };
         Ok(Self { meta: metadata.meta(), ours: Some(Box::new(ours)), target })
     }

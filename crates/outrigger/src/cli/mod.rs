@@ -94,22 +94,28 @@ Examples:
   helm template my-driver ./chart | outrigger migrate --diff";
 
 pub fn command() -> Command {
-    let run = Command::new("run")
+    let sidecars = Part::all().map(sidecar_command);
+    root().subcommand(run_command()).subcommands(tools::commands()).subcommands(sidecars)
+}
+
+fn run_command() -> Command {
+    Command::new("run")
         .about("Run several roles in one process")
         .after_help("A flag applies to every role that has it. --ROLE-FLAG sets it for one role.")
-        .args(flags::for_run());
-    let sidecars = Part::all().map(|part| {
-        let (name, about) = part.command();
-        Command::new(name).about(about).args(flags::for_sidecar(part))
-    });
+        .args(flags::for_run())
+}
+
+fn sidecar_command(part: Part) -> Command {
+    let (name, about) = part.command();
+    Command::new(name).about(about).args(flags::for_sidecar(part))
+}
+
+fn root() -> Command {
     Command::new("outrigger")
         .version(env!("CARGO_PKG_VERSION"))
         .about(env!("CARGO_PKG_DESCRIPTION"))
         .after_help(EXAMPLES)
         .subcommand_required(true)
-        .subcommand(run)
-        .subcommands(tools::commands())
-        .subcommands(sidecars)
 }
 
 pub fn parse(args: Vec<OsString>) -> Result<Invocation, Usage> {
@@ -123,13 +129,17 @@ pub fn parse(args: Vec<OsString>) -> Result<Invocation, Usage> {
 
 /// Reads a command and its flags as a process with that environment would.
 pub fn interpret(mut args: Vec<String>, environment: Environment) -> Result<Invocation, Usage> {
-    let root = command();
     let name = args.first().cloned().unwrap_or_default();
-    let is_tool = tools::commands().any(|tool| tool.get_name() == name);
-    if let Some(subcommand) = root.find_subcommand(&name).filter(|_| !is_tool) {
-        let flags = syntax::from_go(subcommand, args.split_off(1))?;
-        args.extend(flags);
-    }
+    let sidecar = Part::all().find(|part| part.command().0 == name).map(sidecar_command);
+    let (root, is_tool) = match sidecar.or_else(|| (name == "run").then(run_command)) {
+        // Building the other commands too would be most of the time that `migrate` takes.
+        Some(controller) => {
+            let flags = syntax::from_go(&controller, args.split_off(1))?;
+            args.extend(flags);
+            (root().subcommand(controller), false)
+        }
+        None => (command(), true),
+    };
     let matches = match root.try_get_matches_from(["outrigger".to_owned()].into_iter().chain(args))
     {
         Ok(matches) => matches,

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, fmt};
 
-use super::{Part, Usage, command, flags, syntax};
+use super::{Part, Usage, flags, sidecar_command, syntax};
 
 /// Flags whose repeats add up. Of any other, the last counts.
 const CUMULATIVE: [&str; 3] = ["feature-gates", "leader-election-labels", "vmodule"];
@@ -36,10 +36,8 @@ impl fmt::Display for Word {
 
 /// The flags that count among a sidecar's arguments. They are not checked.
 pub fn words_of(part: Part, args: Vec<String>) -> Result<Vec<Word>, Usage> {
-    let root = command();
-    let sidecar = root.find_subcommand(part.command().0).unwrap_or(&root);
     let mut words: Vec<Word> = Vec::new();
-    for arg in syntax::from_go(sidecar, args)? {
+    for arg in syntax::from_go(&sidecar_command(part), args)? {
         let flag = arg.strip_prefix("--").unwrap_or(&arg);
         let word = match flag.split_once('=') {
             Some((name, value)) => Word::new(name, value),

@@ -15,6 +15,8 @@ fn mirrored_images_are_recognised_and_look_alikes_are_not() {
         ("sig-storage/nfs-subdir-external-provisioner:v4", None),
         ("openshift/cluster-csi-snapshot-controller-operator", None),
         ("csi-resizer/driver:v1", None),
+        ("vendor/driver:fix-csi-attacher-race", None),
+        ("vendor/outrigger:stable-csi-attacher", Some("attacher")),
     ] {
         let container = &merged([sidecar("c", json!({"image": image}))], &[])[0];
         assert_eq!(
@@ -85,10 +87,14 @@ fn what_cannot_be_merged_safely_is_refused_by_name() {
         (json!({"env": [{"name": "HTTPS_PROXY", "value": "proxy"}]}), "HTTPS_PROXY"),
         (json!({"env": [{"name": "POD_NAMESPACE", "value": "other"}]}), "POD_NAMESPACE"),
         (json!({"envFrom": [{"configMapRef": {"name": "b"}}]}), "envFrom"),
+        (json!({"envFrom": null}), "envFrom"),
         (json!({"args": ["--logging-format=json"]}), "--logging-format differs"),
         (json!({"image": "csi-attacher"}), "has the same job"),
     ] {
-        let input = pod([sidecar("csi-attacher", first.clone()), sidecar("csi-resizer", patch)]);
+        let input = pod([
+            sidecar("csi-attacher", first.clone()),
+            sidecar("csi-resizer", merge(json!({"envFrom": first["envFrom"]}), patch)),
+        ]);
         // A good document before it is not written either.
         assert_refuses(
             format!("{BEFORE}---\n{input}"),
@@ -175,4 +181,53 @@ fn host_network_replicas_with_no_anti_affinity_are_told_the_rule() {
 
     let heeded = with(&format!("hostNetwork: true\n      affinity: {}", rule["affinity"]));
     assert!(!migrate(heeded, &[]).stderr.contains("host-network"));
+}
+
+#[test]
+fn a_name_to_keep_that_no_container_has_is_refused() {
+    assert_refuses(BEFORE, &["--keep=resizer,provisoner"], &["--keep=provisoner", "no container"]);
+}
+
+#[test]
+fn what_one_container_gives_the_others_or_loses_is_noted() {
+    let port = |name| json!([{"name": name, "containerPort": 8080}]);
+    let first = json!({"securityContext": {"runAsUser": 1}, "ports": port("a")});
+    let input =
+        pod([sidecar("csi-attacher", first), sidecar("csi-resizer", json!({"ports": port("b")}))]);
+    let notes = migrate(input.to_string(), &[]).stderr;
+    assert!(notes.contains("csi-resizer had no securityContext"), "{notes}");
+    assert!(notes.contains("8080 of csi-resizer is no longer named b"), "{notes}");
+}
+
+#[test]
+fn the_journals_rule_comes_with_advice_where_adding_it_is_not_enough() {
+    let flags = json!({"args": ["--leader-election-namespace=other"]});
+    let with = |metadata| {
+        merge(pod([sidecar("csi-provisioner", flags.clone())]), json!({"metadata": metadata}))
+            .to_string()
+    };
+    let homeless = migrate(with(json!({"namespace": null})), &[]);
+    assert!(homeless.stderr.contains("grant that in other") && !homeless.stdout.contains("Role"));
+    let stored =
+        migrate(with(json!({"resourceVersion": "1", "name": null, "generateName": "g-"})), &[]);
+    assert!(
+        stored.stderr.contains("`kubectl create`")
+            && stored.stdout.contains("\"g-outrigger-journal")
+    );
+}
+
+#[test]
+fn a_comment_at_the_end_of_a_container_that_stays_stays_too() {
+    let mounts = "volumeMounts: [{name: s, mountPath: /run/csi}]";
+    let input = format!(
+        "kind: Pod\nspec:\n  containers:\n  - {{name: a, image: csi-attacher, {mounts}}}\n  - name: driver\n\n    \
+         # args: [--debug]\n  # Resizes.\n  - name: r\n    image: csi-resizer\n    {mounts}\n"
+    );
+    for newline in ["\n", "\r\n"] {
+        let output = migrate(input.replace('\n', newline), &[]).stdout;
+        assert!(
+            output.ends_with(&"driver\n\n    # args: [--debug]\n".replace('\n', newline)),
+            "{output}"
+        );
+    }
 }

@@ -71,7 +71,8 @@ impl ApiServer {
     }
 
     pub fn handle(&mut self, request: &Request, author: Author) -> Outcome {
-        let (target, mut body) = (&request.target, request.body.clone().unwrap_or_default());
+        let (target, mut body) =
+            (&request.target, request.body.as_deref().cloned().unwrap_or_default());
         let old = match (request.verb, self.get(target)) {
             (Verb::Create, _) => {
                 body["status"] = Value::Null;

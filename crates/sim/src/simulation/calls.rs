@@ -52,7 +52,8 @@ impl<S: Scenario> Simulation<S> {
         }
         let timeout = call.timeout;
         running.push(Operation { caller, id, call, started: self.world.now });
-        let limit = if self.world.strikes(self.weather.slow_call) { 30_000 } else { 1500 };
+        let is_slow = self.world.strikes(self.weather.slow_call);
+        let limit = if is_slow { 30_000 } else { self.weather.call_time };
         self.schedule_within(1..limit, Happening::Landing(subject));
         self.schedule(timeout, Happening::CallDeadline(caller, id));
         Ok(())

@@ -17,6 +17,8 @@ pub struct Weather {
     pub broken_watch: f64,
     pub slow_call: f64,
     pub failed_call: f64,
+    /// The most milliseconds that a call takes otherwise. A brisk driver gets more workers.
+    pub call_time: u64,
     /// In each second.
     pub process_fault: f64,
     /// Otherwise standbys have to poll, during the storm and after it.
@@ -34,6 +36,7 @@ impl Weather {
             slow_call: up_to(0.4),
             failed_call: up_to(0.5),
             process_fault: 0.02 + up_to(0.25),
+            call_time: dice.pick([50, 1500]),
             may_watch_leases: dice.chance(0.8),
         }
     }

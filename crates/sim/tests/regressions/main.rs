@@ -6,7 +6,7 @@ mod stage;
 use std::time::Duration;
 
 use outrigger_core::{
-    api::ApiError,
+    api::{ApiError, Verb},
     csi::{Capability, Driver, Operation, Reply},
     engine::{Election, Input, Tuning},
     roles::{
@@ -101,6 +101,40 @@ fn two_claims_that_each_hold_the_worker_that_the_other_needs_both_finish() {
     grant_every_call(&mut stage);
     for claim in [first, second] {
         assert_eq!(storage(&stage.api.get(&claim).unwrap()["status"]["capacity"]), 2, "{claim}");
+    }
+}
+
+/// A claim is calling, and a second, whose size has been opened, waits for the one seat.
+fn one_calling_and_one_ready() -> Stage {
+    let mut api = ApiServer::default();
+    let [warm_up, first, second] =
+        ["warm-up", "first", "second"].map(|name| bound_claim(&mut api, name));
+    let mut stage = resizing(api, None);
+    stage.api.patch(&warm_up, sized(2)).unwrap();
+    grant_every_call(&mut stage);
+    for claim in [&first, &second] {
+        stage.api.patch(claim, sized(2)).unwrap();
+    }
+    stage.settle();
+    assert_eq!(storage(&stage.api.get(&second).unwrap()["status"]["allocatedResources"]), 2);
+    assert_eq!(stage.calls.len(), 1);
+    stage
+}
+
+#[test]
+fn a_claim_that_is_ready_calls_as_soon_as_a_seat_is_free_or_reads_again_after_a_long_wait() {
+    for (wait, calls, reads) in [(SECOND / 2, 1, 0), (SECOND, 0, 1)] {
+        let mut stage = one_calling_and_one_ready();
+        stage.wait(wait);
+        let (id, _) = stage.calls.remove(0);
+        stage.give([Input::Reply(
+            id,
+            Ok(Reply::Expanded { bytes: 2, node_expansion_required: false }),
+        )]);
+        let sent = stage.requests.iter().filter(|(_, request)| request.verb == Verb::Get).count();
+        assert_eq!((stage.calls.len(), sent), (calls, reads));
+        stage.settle();
+        assert_eq!(stage.calls.len(), 1);
     }
 }
 

@@ -47,6 +47,8 @@ pub struct Profile {
     /// Sizes are rounded up to a multiple of this.
     pub granule: i64,
     pub latency: Duration,
+    /// Whether every second call does its work before the latency, and so even if it is cancelled.
+    pub is_eager: bool,
     /// Whether a second call for a volume is answered `ABORTED`.
     pub is_exclusive: bool,
     pub cloud: Option<Cloud>,
@@ -70,6 +72,7 @@ impl Default for Profile {
             needs_node: false,
             granule: 1,
             latency: Duration::ZERO,
+            is_eager: false,
             is_exclusive: false,
             cloud: None,
             has_topology: false,

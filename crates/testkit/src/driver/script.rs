@@ -3,6 +3,7 @@
 use std::{path::PathBuf, sync::Arc, time::Instant};
 
 use outrigger_core::csi::Parameters;
+use tokio::time::sleep;
 use tonic::{Code, Status};
 
 use super::{Backend, Method, wire};
@@ -92,8 +93,9 @@ impl Backend {
             in_flight.locked = Some(volume);
         }
         _ = self.held.subscribe().wait_for(|held| !held.contains(&method)).await;
-        if !profile.latency.is_zero() {
-            tokio::time::sleep(profile.latency).await;
+        let is_eager = profile.is_eager && index.is_multiple_of(2);
+        if !is_eager && !profile.latency.is_zero() {
+            sleep(profile.latency).await;
         }
         let answer = self.ledger().scripts.get_mut(&method).and_then(|script| match script.len() {
             1 => script.front().cloned(),
@@ -103,7 +105,13 @@ impl Backend {
             Answer::Fail(code, message) => return Err(Status::new(code, message)),
             Answer::Never => {}
             Answer::Lost => drop(work(Answer::Normal).await?),
-            answer => return work(answer).await,
+            answer => {
+                let result = work(answer).await;
+                if is_eager {
+                    sleep(profile.latency).await;
+                }
+                return result;
+            }
         }
         std::future::pending().await
     }

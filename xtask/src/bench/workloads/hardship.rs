@@ -53,8 +53,8 @@ const BEHIND: Table = Table {
 };
 
 pub async fn slow_driver(bench: &mut Bench) -> Result<()> {
-    for contender in bench.backlog_turns(&RESIZER, &[Outrigger, Tuned, Stock]) {
-        let (site, count) = (resize::empty_site().await?, bench.backlog(&contender, CLAIMS));
+    for contender in bench.turns(&RESIZER, &[Outrigger, Widened, Tuned]) {
+        let (site, count) = (resize::empty_site().await?, bench.scaled(CLAIMS));
         site.driver.configure(|profile| profile.latency = CALL);
         resize::stage(&site, count, growth()).await?;
         let figures =

@@ -22,6 +22,7 @@ pub const PROVISIONER: Lineup =
 
 const CLAIMS: usize = 500;
 const ZONES: usize = 3;
+const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 const CREATES: Table = Table {
     title: "Volumes provisioned",
@@ -38,16 +39,20 @@ const AMONG_NODES: [(usize, Table); 2] = [
 ];
 
 pub async fn backlog(bench: &mut Bench) -> Result<()> {
-    for contender in bench.backlog_turns(&PROVISIONER, &[Outrigger, Tuned, Stock]) {
+    for contender in bench.backlog_turns(&PROVISIONER, &[Outrigger, Tuned, Stock, Bare]) {
         let (site, count) = (empty_site(false).await?, bench.backlog(&contender, CLAIMS));
-        let start = async || contender.start(&site);
 
         for_each(count, async |index| order(&site, index, json!({})).await).await?;
+        let claims = site.api.list(&site.claim_path("")).await?;
+        let writes = async |index: usize| create_volume(&site, &claims[index]["metadata"]).await;
+        let start = async || contender.start_or_send(&site, count, writes).await;
         bench.record(&CREATES, &contender, provisioned(count).backlog(&site.api, start).await?);
 
         let volumes = site.api.list(Site::VOLUMES).await?;
         for_each(count, async |index| release(&site, &volumes[index]).await).await?;
         let deleted = Goal { is_done: &is_gone, ..provisioned(count) };
+        let writes = async |index: usize| delete_volume(&site, &volumes[index]).await;
+        let start = async || contender.start_or_send(&site, count, writes).await;
         bench.record(&DELETES, &contender, deleted.backlog(&site.api, start).await?);
     }
     Ok(())
@@ -105,17 +110,46 @@ pub async fn order(site: &Site, index: usize, patch: Value) -> Result<()> {
 
 /// Does the controller manager's part of a claim's deletion ahead of time.
 async fn release(site: &Site, volume: &Value) -> Result<()> {
-    let text = |value: &Value| value.as_str().unwrap_or_default().to_owned();
-    let claim = site.claim_path(&text(&volume["spec"]["claimRef"]["name"]));
+    let claim = site.claim_path(text(&volume["spec"]["claimRef"]["name"]));
     site.api.patch(&claim, json!({"metadata": {"finalizers": null}})).await?;
     site.api.delete(&claim).await?;
-    let path = format!("{}/{}", Site::VOLUMES, text(&volume["metadata"]["name"]));
-    let provisioners = ["external-provisioner.volume.kubernetes.io/finalizer"];
-    site.api.patch(&path, json!({"metadata": {"finalizers": provisioners}})).await?;
+    let path = path_of(volume);
+    site.api.patch(&path, json!({"metadata": {"finalizers": [FINALIZER]}})).await?;
     site.api
         .patch(&format!("{path}/status"), json!({"status": {"phase": "Released"}}))
         .await
         .map(drop)
+}
+
+/// The one write of provisioning.
+async fn create_volume(site: &Site, claim: &Value) -> Result<()> {
+    let (name, driver) = (format!("pvc-{}", text(&claim["uid"])), site.driver.name());
+    let annotations = json!({"pv.kubernetes.io/provisioned-by": driver});
+    let volume = json!({
+        "metadata": {"name": name, "annotations": annotations, "finalizers": [FINALIZER]},
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "capacity": {"storage": "1Gi"},
+            "claimRef": {"namespace": claim["namespace"], "name": claim["name"], "uid": claim["uid"]},
+            "csi": {"driver": driver, "volumeHandle": name},
+            "persistentVolumeReclaimPolicy": "Delete",
+            "storageClassName": site.namespace,
+        },
+    });
+    site.api.create(Site::VOLUMES, volume).await.map(drop)
+}
+
+async fn delete_volume(site: &Site, volume: &Value) -> Result<()> {
+    site.api.patch(&path_of(volume), json!({"metadata": {"finalizers": null}})).await?;
+    site.api.delete(&path_of(volume)).await.map(drop)
+}
+
+fn path_of(volume: &Value) -> String {
+    format!("{}/{}", Site::VOLUMES, text(&volume["metadata"]["name"]))
+}
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
 }
 
 pub fn provisioned(count: usize) -> Goal<'static> {

@@ -33,19 +33,15 @@ pub async fn size(bench: &mut Bench) -> Result<()> {
     for contender in bench.backlog_turns(&RESIZER, &[Outrigger, Tuned, Stock, Bare]) {
         let (site, count) = (empty_site().await?, bench.backlog(&contender, CLAIMS));
         stage(&site, count, growth()).await?;
-        let start = async || {
-            if contender.entrant == Bare {
-                for_each(count, async |index| three_patches(&site, &name(index)).await).await?;
-            }
-            contender.start(&site)
-        };
+        let writes = async |index| three_patches(&site, &name(index), None).await;
+        let start = async || contender.start_or_send(&site, count, writes).await;
         bench.record(&SIZE, &contender, resized(&site, count).backlog(&site.api, start).await?);
     }
     Ok(())
 }
 
 pub async fn size_and_class(bench: &mut Bench) -> Result<()> {
-    for contender in bench.backlog_turns(&RESIZER, &[Outrigger, Tuned, Stock]) {
+    for contender in bench.backlog_turns(&RESIZER, &[Outrigger, Tuned, Stock, Bare]) {
         let (site, count) = (empty_site().await?, bench.backlog(&contender, CLAIMS));
         let class = site.attributes_class("fast", json!({"iops": "16000"})).await?;
         let edit = merge(growth(), json!({"spec": {"volumeAttributesClassName": class}}));
@@ -54,8 +50,9 @@ pub async fn size_and_class(bench: &mut Bench) -> Result<()> {
             has_grown(change, claim) && claim["status"]["currentVolumeAttributesClassName"] == class
         };
         let goal = Goal { is_done: &is_done, ..resized(&site, count) };
-        let figures = goal.backlog(&site.api, async || contender.start(&site)).await?;
-        bench.record(&SIZE_AND_CLASS, &contender, figures);
+        let writes = async |index| three_patches(&site, &name(index), Some(&class)).await;
+        let start = async || contender.start_or_send(&site, count, writes).await;
+        bench.record(&SIZE_AND_CLASS, &contender, goal.backlog(&site.api, start).await?);
     }
     Ok(())
 }
@@ -90,15 +87,26 @@ pub async fn stage(site: &Site, count: usize, edit: Value) -> Result<()> {
 }
 
 /// The writes of a resize, with no watch, driver call or event.
-async fn three_patches(site: &Site, claim: &str) -> Result<()> {
+async fn three_patches(site: &Site, claim: &str, class: Option<&str>) -> Result<()> {
     let size = json!({"storage": NEW_SIZE});
+    let conditions = ["Resizing"].into_iter().chain(class.map(|_| "ModifyingVolume"));
+    let modification = class
+        .map(|class| json!({"status": "InProgress", "targetVolumeAttributesClassName": class}));
     let opened = json!({
         "allocatedResources": size,
         "allocatedResourceStatuses": {"storage": "ControllerResizeInProgress"},
-        "conditions": [{"type": "Resizing", "status": "True"}],
+        "conditions": Value::from_iter(conditions.map(|name| json!({"type": name, "status": "True"}))),
+        "modifyVolumeStatus": modification,
     });
     site.set_status(claim, opened).await?;
-    site.api.patch(&site.volume_path(claim), json!({"spec": {"capacity": size}})).await?;
-    let closed = json!({"capacity": size, "allocatedResourceStatuses": null, "conditions": null});
+    let record = json!({"spec": {"capacity": size, "volumeAttributesClassName": class}});
+    site.api.patch(&site.volume_path(claim), record).await?;
+    let closed = json!({
+        "capacity": size,
+        "currentVolumeAttributesClassName": class,
+        "allocatedResourceStatuses": null,
+        "conditions": null,
+        "modifyVolumeStatus": null,
+    });
     site.set_status(claim, closed).await.map(drop)
 }

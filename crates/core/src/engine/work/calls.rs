@@ -5,15 +5,26 @@ use std::time::Duration;
 use super::{Task, Work, requests::Need};
 use crate::{
     api::Request,
-    csi::{Call, CallError, CallResult, Code, Secrets},
+    csi::{Call, CallError, CallResult, Code, Method, Secrets},
     engine::{
         Event, Id, Shared,
         agenda::{Gate, Priority},
         context::Account,
     },
+    roles::Role,
     time::Instant,
     views::{Kind, Ref},
 };
+
+const BRISK: Duration = Duration::from_millis(100);
+/// What was read for a call holds for this long a wait, which a response too could have taken.
+const SHELF_LIFE: Duration = Duration::from_secs(1);
+
+pub struct SentCall {
+    pub subject: Ref,
+    method: Method,
+    at: Instant,
+}
 
 impl Work {
     /// Reads the next Secret that the calls need or, with all at hand, starts them together.
@@ -32,6 +43,11 @@ impl Work {
             return self.send(subject, task, request, Need::Must, account, shared);
         }
         let now = shared.now.instant;
+        if let Err(role) = self.seat(subject, task) {
+            let is_risky = calls.iter().any(|call| call.method().takes_away());
+            task.progress.stale_at.get_or_insert(if is_risky { now } else { now + SHELF_LIFE });
+            return Err(Gate::Seat(role, subject.kind));
+        }
         events.into_iter().for_each(|event| self.emit(event, shared));
         for call in calls {
             let secrets = call.secret.as_ref().map_or(Ok(Secrets::default()), |key| {
@@ -41,7 +57,9 @@ impl Work {
             match secrets {
                 Ok(secrets) => {
                     let id = shared.outbox.call(call.clone(), secrets);
-                    self.calls.insert(id, (subject.clone(), call.method()));
+                    let sent =
+                        SentCall { subject: subject.clone(), method: call.method(), at: now };
+                    self.calls.insert(id, sent);
                     task.calls.push(call);
                 }
                 Err(cause) => self.mind.learn(subject, &call, Err(CallError::NotSent(cause)), now),
@@ -53,6 +71,22 @@ impl Work {
         // The plan may have more to start, or a failure to record.
         self.agenda.push(subject, Priority::Continuing, now);
         Ok(())
+    }
+
+    fn seat(&mut self, subject: &Ref, task: &mut Task) -> Result<(), Role> {
+        self.workers.seat(subject.kind, &mut task.progress.hold, !task.calls.is_empty())
+    }
+
+    /// The seat is taken ahead of the plan, so that it is not lost over reading again.
+    pub(super) fn end_wait_for_seat(&mut self, subject: &Ref, task: &mut Task, now: Instant) {
+        if let Some(stale_at) = task.progress.stale_at
+            && self.seat(subject, task).is_ok()
+        {
+            task.progress.stale_at = None;
+            if stale_at <= now {
+                task.progress.forget_reads();
+            }
+        }
     }
 
     pub fn handle_reply(&mut self, id: Id, result: CallResult, shared: &mut Shared) {
@@ -71,8 +105,11 @@ impl Work {
 
     /// Gives the subject that made the call.
     fn finish_call(&mut self, id: Id, result: CallResult, now: Instant) -> Option<Ref> {
-        let (subject, method) = self.calls.remove(&id)?;
+        let SentCall { subject, method, at } = self.calls.remove(&id)?;
         let mut task = self.tasks.remove(&subject)?;
+        // Getting ready early for a call that takes something away would only mean reading twice.
+        let is_brisk = now.since(at) < BRISK && !method.takes_away();
+        self.workers.note_call(subject.kind, &task.progress.hold, is_brisk);
         match &result {
             Err(error) if error.is_unresolved() && !method.only_reads() => {
                 self.unresolved.insert((subject.clone(), method))

@@ -4,14 +4,19 @@ mod calls;
 mod requests;
 mod standing;
 mod volumes;
+mod workers;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use foldhash::HashMap;
 use tracing::debug;
 
+pub use self::workers::Hold;
 use self::{
+    calls::SentCall,
     requests::{Need, SentRequest},
     volumes::Reservations,
+    workers::Workers,
 };
 use super::{
     Context, Event, Id, Needs, Plan, Reason, Sample, Shared, Step, Tuning, Wait,
@@ -27,7 +32,7 @@ use crate::{
     csi::{Call, Driver, Method},
     roles::Role,
     time::{Backoff, Instant},
-    views::{Kind, Ref},
+    views::Ref,
 };
 
 /// A subject that needs more steps than this in a row is fighting another writer, and backs off.
@@ -41,15 +46,15 @@ pub struct Work {
     pub recorder: Recorder,
     /// While set, only subjects that are under way are planned, and no call starts.
     draining: bool,
-    tasks: BTreeMap<Ref, Task>,
+    tasks: HashMap<Ref, Box<Task>>,
     agenda: Agenda,
     /// The subjects that a plan has asked to wake, or whose volume has come free.
     woken: Vec<Ref>,
     subscriptions: Subscriptions,
     budgets: Budgets,
-    busy_workers: BTreeMap<(Role, Kind), usize>,
+    workers: Workers,
     requests: BTreeMap<Id, SentRequest>,
-    calls: BTreeMap<Id, (Ref, Method)>,
+    calls: BTreeMap<Id, SentCall>,
     reservations: Reservations,
     /// Calls that ended without the driver's word on them.
     unresolved: BTreeSet<(Ref, Method)>,
@@ -85,15 +90,15 @@ impl Work {
         Self {
             role,
             budgets: Budgets::new(tunings.iter().map(|(role, tuning)| (*role, tuning.rate))),
+            workers: Workers::new(tunings.iter().map(|(role, tuning)| (*role, tuning.workers))),
             tunings,
             mind,
             recorder: Recorder::default(),
             draining: false,
-            tasks: BTreeMap::new(),
+            tasks: HashMap::default(),
             agenda: Agenda::default(),
             woken: Vec::new(),
             subscriptions: Subscriptions::default(),
-            busy_workers: BTreeMap::new(),
             requests: BTreeMap::new(),
             calls: BTreeMap::new(),
             reservations: Reservations::default(),
@@ -124,7 +129,7 @@ impl Work {
         (self.draining, self.next_resync) = (true, None);
         self.agenda = Agenda::default();
         self.tasks.values_mut().for_each(|task| task.is_held = false);
-        for subject in self.tasks.keys().cloned().collect::<Vec<_>>() {
+        for subject in self.tasks.keys().cloned().collect::<BTreeSet<_>>() {
             self.wake(&subject, Priority::Continuing, shared);
         }
     }
@@ -138,7 +143,7 @@ impl Work {
         self.cancel_calls(shared);
         std::mem::take(&mut self.requests).into_keys().for_each(|id| shared.outbox.cancel(id));
         self.tasks.clear();
-        self.busy_workers.clear();
+        self.workers.free_all();
         self.reservations = Reservations::default();
         self.woken.clear();
         self.agenda = Agenda::default();
@@ -201,7 +206,8 @@ impl Work {
             // New work waits for the events of the old, so that no outcome is dropped.
             _ if priority != Priority::Continuing && self.recorder.is_full() => None,
             Gate::None => Some(Instant::default()),
-            Gate::Worker(role, kind) => self.has_worker(role, kind).then(Instant::default),
+            Gate::Worker(role, kind) => self.workers.has_worker(role, kind).then(Instant::default),
+            Gate::Seat(role, kind) => self.workers.has_seat(role, kind).then(Instant::default),
             Gate::Token(role) => Some(self.budgets.next_token(role)),
         }
     }
@@ -210,10 +216,6 @@ impl Work {
     fn heads(&self, shared: &Shared) -> impl Iterator<Item = Ticket> + use<'_> {
         let has_share = shared.outbox.has_share(self.requests.len());
         self.agenda.heads().filter(move |_| has_share)
-    }
-
-    fn has_worker(&self, role: Role, kind: Kind) -> bool {
-        self.busy_workers.get(&(role, kind)).copied().unwrap_or(0) < self.tunings[&role].workers
     }
 
     /// Gives the next subject its turn. Tells whether there was one.
@@ -258,6 +260,7 @@ impl Work {
         driver: &Driver,
         shared: &mut Shared,
     ) -> bool {
+        self.end_wait_for_seat(subject, task, shared.now.instant);
         let gate = loop {
             let (plan, trail) = self.plan(subject, task, driver, shared);
             task.audience.clone_from(&trail.account.audience);
@@ -274,21 +277,16 @@ impl Work {
                     self.rest(subject, task, Some(Reason::Stopping.wait()), trail, shared);
                     return false;
                 }
-                Err(Step::Worker(role)) if self.has_worker(role, subject.kind) => {
-                    *self.busy_workers.entry((role, subject.kind)).or_default() += 1;
-                    task.progress.workers.push(role);
+                Err(Step::Worker(role)) if self.workers.has_worker(role, subject.kind) => {
+                    self.workers.take_worker(role, subject.kind, &mut task.progress.hold);
                     task.started.get_or_insert(shared.now.instant);
                     ticket.priority = Priority::Continuing;
                     continue;
                 }
                 Err(Step::Worker(role)) => {
-                    task.progress.shown.clear();
-                    task.progress.secrets.clear();
-                    // Workers are held in the order of their roles, or two subjects that each
-                    // have one would wait for each other.
+                    task.progress.forget_reads();
                     if task.calls.is_empty() {
-                        let later = task.progress.workers.extract_if(.., |held| *held > role);
-                        self.free_workers(later, subject.kind);
+                        self.workers.free(subject.kind, task.progress.hold.split_after(role));
                     }
                     Err(Gate::Worker(role, subject.kind))
                 }
@@ -299,6 +297,11 @@ impl Work {
                     }
                     self.free_volume(task.progress.volume.replace(handle));
                     continue;
+                }
+                Err(Step::Yield) => {
+                    task.progress.has_yielded = true;
+                    self.agenda.push(subject, Priority::Backlog, shared.now.instant);
+                    Ok(())
                 }
                 Err(_) if task.steps >= MAX_STEPS => {
                     let backoff = self.tunings[&self.role].backoff;
@@ -374,9 +377,10 @@ impl Work {
         task.warnings = trail.warnings;
         self.subscriptions.replace(subject, trail.topics);
         let keeps_workers = wait.is_some_and(|wait| wait.reason == Reason::Journal);
-        let kept = if keeps_workers { std::mem::take(&mut task.progress.workers) } else { vec![] };
+        let kept =
+            if keeps_workers { std::mem::take(&mut task.progress.hold.workers) } else { vec![] };
         self.end_turn(subject, task);
-        task.progress.workers.extend(kept);
+        task.progress.hold.workers.extend(kept);
         let was_active = task.started.is_some() || task.waiting.is_some();
         if task.calls.is_empty() {
             (task.steps, task.failures) = (0, 0);
@@ -396,19 +400,13 @@ impl Work {
 
     /// Forgets what was gathered for a call, and frees what was held unless one is in flight.
     fn end_turn(&mut self, subject: &Ref, task: &mut Task) {
-        let Progress { workers, volume, .. } = std::mem::take(&mut task.progress);
+        let Progress { hold, volume, .. } = std::mem::take(&mut task.progress);
         if !task.calls.is_empty() {
-            (task.progress.workers, task.progress.volume) = (workers, volume);
+            (task.progress.hold, task.progress.volume) = (hold, volume);
             return;
         }
-        self.free_workers(workers, subject.kind);
+        self.workers.free(subject.kind, hold);
         self.free_volume(volume);
-    }
-
-    fn free_workers(&mut self, roles: impl IntoIterator<Item = Role>, kind: Kind) {
-        for role in roles {
-            self.busy_workers.entry((role, kind)).and_modify(|busy| *busy -= 1);
-        }
     }
 
     fn free_volume(&mut self, handle: Option<String>) {
@@ -445,7 +443,10 @@ impl Work {
     /// Whether no state is being written or waiting to be.
     fn is_quiet(&self) -> bool {
         self.requests.is_empty()
-            && self.agenda.heads().all(|head| matches!(head.gate, Gate::Worker(..)))
+            && self
+                .agenda
+                .heads()
+                .all(|head| matches!(head.gate, Gate::Worker(..) | Gate::Seat(..)))
     }
 
     pub fn send_events(&mut self, shared: &mut Shared) {

@@ -11,6 +11,7 @@ use crate::{
         Event, Id, Reason, Shared, Tone,
         agenda::{Gate, Priority},
         context::Account,
+        text,
         troubles::RECHECK,
     },
     time::Backoff,
@@ -182,8 +183,7 @@ impl Task {
         let target = &request.target;
         self.progress.written = None;
         if request.verb == Verb::List {
-            let json = String::from_utf8_lossy(&response?).into_owned();
-            self.progress.shown.insert(target.clone(), Some(json));
+            self.progress.shown.insert(target.clone(), Some(text(response)?));
             return Ok(());
         }
         if target.kind == Kind::Secret {

@@ -17,7 +17,7 @@ impl Work {
     }
 
     pub fn subject_of(&self, id: Id) -> Option<&Ref> {
-        let caller = self.calls.get(&id).map(|(subject, _)| subject);
+        let caller = self.calls.get(&id).map(|sent| &sent.subject);
         let subject = caller.or(self.requests.get(&id).map(|sent| &sent.subject))?;
         self.tasks.get(subject)?.audience.as_ref().or(Some(subject))
     }

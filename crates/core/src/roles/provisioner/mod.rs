@@ -19,6 +19,7 @@ mod topology;
 
 use std::collections::BTreeMap;
 
+pub use journal::ENTRY as JOURNAL_ENTRY;
 pub use options::{CapacityOptions, NodeOptions, Options};
 use strum::{EnumString, IntoStaticStr};
 
@@ -59,7 +60,7 @@ impl Chore {
     }
 
     fn about(self, what: &str) -> Ref {
-        Ref::chore(&format!("{}/{what}", <&str>::from(self)))
+        Ref::chore(&[self.into(), "/", what].concat())
     }
 }
 

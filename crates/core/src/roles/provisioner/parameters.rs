@@ -36,6 +36,10 @@ pub struct Names<'a> {
 
 impl Names<'_> {
     pub fn secrets(&self, parameters: &Parameters) -> Result<BTreeMap<Purpose, Key>, String> {
+        // Most classes name none, and each purpose has six keys to try.
+        if !parameters.keys().any(|key| key.starts_with("csi") && key.contains("ecret")) {
+            return Ok(BTreeMap::new());
+        }
         let named =
             |purpose| Some(self.secret(parameters, purpose).transpose()?.map(|s| (purpose, s)));
         Purpose::iter().filter_map(named).collect()

@@ -11,7 +11,7 @@ use crate::{
     roles::Role,
     time::{Instant, Now, Pace},
     views::{
-        Claim, ClaimStatus,
+        ClaimStatus, ClaimTerms,
         Condition::{self, *},
         Kind, Pod, Ref,
         ResizeState::{self, *},
@@ -55,7 +55,7 @@ impl Expansion {
     /// The size to ask for. A changed request is honoured only once the earlier size is known not
     /// to be in flight, and the node has finished with it.
     fn target(&self, case: &Case, cx: &Context) -> Plan<Quantity> {
-        let Claim { request, status, .. } = case.claim;
+        let ClaimTerms { request, status, .. } = &**case.claim;
         let (request, size) = (*request, case.volume.record.size);
         let allocated = status.allocated.unwrap_or(request);
         let has_grown = size >= request;
@@ -132,7 +132,7 @@ impl Change for Expansion {
     }
 
     fn decide(&mut self, case: &Case, _: &mut ClaimStatus, cx: &mut Context) -> Plan<Option<Due>> {
-        let Claim { request, status, .. } = case.claim;
+        let ClaimTerms { request, status, .. } = &**case.claim;
         let tuning = case.settings.resizer.filter(|_| case.settings.expands(cx.driver));
         let Some(tuning) = tuning.filter(|_| *request > status.capacity) else {
             *self = Self::default();
@@ -299,6 +299,6 @@ pub fn remove_pre_resize_annotation(case: &Case, cx: &Context) -> Plan {
     }
     // The annotation could belong to an expansion that our view of the claim does not show yet.
     cx.confirm(Kind::Claim, &case.claim.meta.key)?;
-    let cleared = VolumeRecord { pre_resize_capacity: None, ..record.clone() };
+    let cleared = VolumeRecord { pre_resize_capacity: None, ..VolumeRecord::clone(record) };
     cx.patch(Kind::Volume, case.volume_meta, record.patch_to(&cleared))
 }

@@ -24,7 +24,7 @@ use crate::{
     },
     roles::Role,
     time::Instant,
-    views::{Claim, Key, Kind, Uid, Volume},
+    views::{Claim, Key, Kind, Uid, Volume, VolumeRecord},
 };
 
 /// The flags and feature gates that only the resizer has.
@@ -209,7 +209,7 @@ impl Resizer {
         if let Some(Volume { meta, ours: Some(ours), .. }) = cx.get::<Volume>(&key)?
             && meta.uid == uid
         {
-            let mut record = ours.record.clone();
+            let mut record = VolumeRecord::clone(&ours.record);
             for (change, result) in &answered {
                 result.iter().for_each(|reply| change.record_on_volume(reply, &mut record, self));
             }

@@ -33,6 +33,9 @@ pub fn release(claim: &Claim, cx: &mut Context) -> Plan {
             return Ok(());
         }
     }
+    if cx.subject.kind == Kind::Claim && !claim.meta.is_deleting {
+        cx.after_others()?;
+    }
     change(claim, &[], &[CLAIM_FINALIZER], cx)
 }
 

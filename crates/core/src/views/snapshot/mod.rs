@@ -9,7 +9,7 @@ mod form;
 mod request;
 mod target;
 
-use std::ops::Deref;
+use std::ops::{Deref, DerefMut};
 
 pub use class::SnapshotClass;
 pub use content::{ContentSource, ContentStatus, Member, SnapshotContent};
@@ -40,6 +40,12 @@ macro_rules! forms {
 
             fn deref(&self) -> &$single {
                 &self.0
+            }
+        }
+
+        impl DerefMut for $group {
+            fn deref_mut(&mut self) -> &mut $single {
+                &mut self.0
             }
         }
 

@@ -126,9 +126,15 @@ async fn check_lease(
     match &own {
         None => findings.ok(&check, "none: without --leader-election, run only one replica"),
         Some(key) => match client.send(Request::get(Ref::new(Kind::Lease, key))).await {
-            Ok(json) => Leadership::read(&String::from_utf8_lossy(&json))
-                .iter()
-                .for_each(|lease| findings.ok(&check, lease)),
+            Ok(json) => {
+                Leadership::read(&String::from_utf8_lossy(&json)).iter().for_each(|lease| {
+                    findings.note(
+                        if lease.is_held() { Grade::Ok } else { Grade::Warn },
+                        &check,
+                        lease,
+                    )
+                })
+            }
             Err(ApiError::NotFound) => findings.ok(&check, format!("{key} does not exist yet")),
             // The row of permissions has said so.
             Err(ApiError::Denied(_)) => {}
@@ -136,7 +142,7 @@ async fn check_lease(
         },
     }
     // Few service accounts may look into other namespaces, and no role needs to.
-    let namesakes = client.list(Kind::Lease, None, &format!("metadata.name={name}")).await;
+    let namesakes = client.list(Kind::Lease, None, &format!("metadata.name={name}"), |_| {}).await;
     let namesakes =
         namesakes.iter().flatten().filter_map(|lease| Leadership::read(&lease.to_string()));
     for rival in namesakes.filter(|lease| lease.is_held() && Some(lease.key()) != own.as_ref()) {

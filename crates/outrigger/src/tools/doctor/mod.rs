@@ -86,8 +86,8 @@ pub async fn run(matches: &ArgMatches) -> Result<ExitCode, Error> {
     let args = matches.get_many("FLAGS").into_iter().flatten().cloned().collect();
     match settings(args) {
         Err(cause) => findings.note(Grade::Fail, "flags", cause),
-        Ok((settings, source)) => {
-            findings.ok("flags", source);
+        Ok((settings, grade, source)) => {
+            findings.note(grade, "flags", source);
             let driver = host::check_driver(&settings, &mut findings).await;
             let roles = check_roles(&settings, driver.as_ref(), &mut findings);
             host::check_ports(&settings, &mut findings).await;
@@ -102,15 +102,19 @@ pub async fn run(matches: &ArgMatches) -> Result<ExitCode, Error> {
 }
 
 /// What the flags come to, and whose they are.
-fn settings(mut args: Vec<String>) -> Result<(Settings, &'static str), String> {
+fn settings(mut args: Vec<String>) -> Result<(Settings, Grade, &'static str), String> {
     if let Some(running) = args.is_empty().then(running_settings).flatten() {
-        return Ok((running, "those of the outrigger in this container"));
+        return Ok((running, Grade::Ok, "those of the outrigger in this container"));
     }
+    let (grade, source) = match args.is_empty() {
+        true => (Grade::Warn, "the defaults, since none are given and process 1 is not outrigger"),
+        false => (Grade::Ok, "accepted"),
+    };
     if args.first().is_none_or(|first| first != "run" && Part::of_program(first).is_none()) {
         args.insert(0, "run".into());
     }
     match cli::interpret(args, &|name| std::env::var(name).ok()).map_err(|e| e.to_string())? {
-        Invocation::Run(settings) => Ok((*settings, "accepted")),
+        Invocation::Run(settings) => Ok((*settings, grade, source)),
         _ => Err("with these flags, outrigger prints something and ends".into()),
     }
 }

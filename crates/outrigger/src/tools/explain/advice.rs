@@ -203,7 +203,7 @@ fn of_reason(reason: Reason, calls: &str) -> Option<Advice> {
         ),
         Reason::Parked => advice(
             User,
-            "a volume may exist in the driver that no claim will have",
+            "a volume may exist in the driver that its claim cannot be given",
             "Look for it in the storage system, then drop its entry from the provisioner's journal.",
         ),
     })

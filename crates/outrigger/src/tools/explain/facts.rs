@@ -61,6 +61,8 @@ pub enum Hold {
 }
 
 pub async fn gather(survey: &mut Survey) -> Result<BTreeMap<Ref, Facts>, Error> {
+    // The journal comes before the claims, or a new claim's entry could seem to have lost it.
+    survey.list(Kind::Lease).await?;
     for kind in KINDS.map(|(kind, _)| kind).into_iter().chain([Kind::StorageClass, Kind::Event]) {
         survey.list(kind).await?;
     }
@@ -152,15 +154,14 @@ impl Facts {
             }
         }
         if is_bound {
-            // The server notes when each writer last changed its fields.
-            let writers = items(&metadata["managedFields"]).iter();
-            let edits = writers.filter(|writer| writer["fieldsV1"]["f:spec"].is_object());
-            self.since =
-                edits.filter_map(|writer| time(&writer["time"])).fold(self.since, Ord::max);
+            // The survey has kept when each writer last changed the spec.
+            let edits = items(&metadata["managedFields"]).iter().filter_map(time);
+            self.since = edits.fold(self.since, Ord::max);
         }
 
         let annotation = |name| text(&metadata["annotations"][name]);
-        let class_name = text(&spec["storageClassName"]);
+        let old_style = metadata["annotations"]["volume.beta.kubernetes.io/storage-class"].as_str();
+        let class_name = old_style.unwrap_or(text(&spec["storageClassName"]));
         let class = survey.find(Kind::StorageClass, &Key::cluster_wide(class_name));
         let volume = self.volume.as_ref().and_then(|volume| survey.find(Kind::Volume, &volume.key));
         let provisioner = class.map_or("", |class| text(&class["provisioner"]));

@@ -2,6 +2,7 @@
 
 mod advice;
 mod facts;
+mod journal;
 mod output;
 mod question;
 mod rehearsal;
@@ -61,7 +62,7 @@ pub async fn run(flags: &ArgMatches) -> Result<ExitCode, Error> {
     let words =
         |name| flags.get_many::<String>(name).into_iter().flatten().cloned().collect::<Vec<_>>();
     let (kind, name) = question::target(&words("KIND/NAME").join("/"))?;
-    let settings = rehearsal::settings(words("FLAGS"))?;
+    let mut settings = rehearsal::settings(words("FLAGS"))?;
     let kubeconfig = flags.get_one::<PathBuf>("kubeconfig").map(PathBuf::as_path);
     let (client, usual) =
         Client::like_kubectl(kubeconfig, flags.get_one("context").cloned()).await?;
@@ -70,11 +71,20 @@ pub async fn run(flags: &ArgMatches) -> Result<ExitCode, Error> {
 
     let mut survey = Survey::new(client, &namespace);
     let facts = facts::gather(&mut survey).await?;
+    rehearsal::include_groups(&mut settings, &survey);
     let concerned: Vec<_> = facts.values().filter(|one| question.concerns(one, &facts)).collect();
     let drivers = concerned.iter().map(|facts| facts.driver.as_str()).collect();
     let verdicts = rehearsal::run(&settings, drivers, &facts, &mut survey).await?;
     let (leases, is_partial) = (survey.leases().await?, survey.is_partial());
-    survey.gaps().for_each(|gap| _ = writeln!(std::io::stderr(), "warning: {}", one_line(&gap)));
+    let orphans = match &question {
+        Question::Stuck { namespace, .. } => journal::orphans(&survey, namespace.as_deref()),
+        Question::About(_) => Vec::new(),
+    };
+    for warning in survey.gaps().chain(orphans) {
+        _ = writeln!(std::io::stderr(), "warning: {}", one_line(&warning));
+    }
+    // Taking a large cluster apart again would be much of the time.
+    std::mem::forget(survey);
 
     let explain = |one| Explanation::of(one, &facts, &verdicts, &leases, is_partial);
     let others =

@@ -74,6 +74,14 @@ pub fn settings(flags: Vec<String>) -> Result<Settings, Error> {
     Ok(*settings)
 }
 
+/// A member shows that the cluster's controllers have the gate for groups on.
+pub fn include_groups(settings: &mut Settings, survey: &Survey) {
+    let mut owners =
+        survey.listed(Kind::Snapshot).flat_map(|(_, s)| items(&s["metadata"]["ownerReferences"]));
+    let has_members = owners.any(|owner| owner["kind"] == Kind::Group.resource().kind);
+    settings.snapshot_controller.iter_mut().for_each(|role| role.groups |= has_members);
+}
+
 pub async fn run(
     settings: &Settings,
     drivers: BTreeSet<&str>,
@@ -168,7 +176,7 @@ impl Stage<'_> {
             }
             Output::Request(id, request) => {
                 if let Some((role, subject)) =
-                    engine.origin(id).filter(|_| request.verb != Verb::Get)
+                    engine.origin(id).filter(|_| !matches!(request.verb, Verb::Get | Verb::List))
                 {
                     let verdict = self.verdict(role, subject);
                     let part = if request.status { "the status of " } else { "" };
@@ -210,12 +218,26 @@ impl Stage<'_> {
         if matches!(target.kind, Kind::Secret | Kind::Event) {
             return Ok(json!({}));
         }
+        if verb == Verb::List {
+            let near = self
+                .survey
+                .listed(target.kind)
+                .filter(|(key, _)| key.namespace() == target.key.namespace());
+            return Ok(json!({"items": Vec::from_iter(near.map(|(_, object)| object))}));
+        }
         let held = match self.written.get(&target) {
             Some(object) => object.clone().ok_or(ApiError::NotFound),
-            None if target.kind == Kind::Lease => Err(ApiError::NotFound),
+            // The journal's pages are known by name, whichever namespace the controller is in.
+            None if target.kind == Kind::Lease => {
+                let page = self
+                    .survey
+                    .listed(Kind::Lease)
+                    .find(|(key, _)| key.name() == target.key.name());
+                page.map(|(_, page)| page.clone()).ok_or(ApiError::NotFound)
+            }
             None => self.survey.get(&target).await,
         };
-        let (mut object, change) = match (verb, body.unwrap_or_default()) {
+        let (mut object, change) = match (verb, body.as_deref().cloned().unwrap_or_default()) {
             (Verb::Get | Verb::List | Verb::Watch, _) => return held,
             (Verb::Create, _) if held.is_ok() => return Err(ApiError::Conflict),
             (Verb::Create, new) => (

@@ -58,7 +58,7 @@ impl Survey {
             if kind == Kind::Event { KINDS.map(about).into() } else { vec![String::new()] };
         let mut objects = Vec::new();
         for selector in selectors {
-            objects.extend(self.client.list(kind, namespace, &selector).await?);
+            objects.extend(self.client.list(kind, namespace, &selector, trim).await?);
         }
         Ok(objects)
     }
@@ -87,6 +87,11 @@ impl Survey {
         Ok(leases.filter_map(|(_, lease)| Leadership::read(&lease.to_string())).collect())
     }
 
+    /// Whether every object of the kind has been listed.
+    pub fn has_all(&self, kind: Kind) -> bool {
+        self.lists.get(&kind).is_some_and(Result::is_ok) && !self.narrowed.contains(&kind)
+    }
+
     /// Whether a plan has lacked something that it reads.
     pub fn is_partial(&self) -> bool {
         self.denied().any(|kind| kind != Kind::Event)
@@ -112,6 +117,14 @@ impl Survey {
     fn denied(&self) -> impl Iterator<Item = Kind> {
         let denied = self.lists.iter().filter(|(_, list)| matches!(list, Err(ApiError::Denied(_))));
         denied.map(|(kind, _)| *kind).filter(|kind| *kind != Kind::Lease)
+    }
+}
+
+/// `managedFields` is most of an object. All that matters of it is when the spec was written.
+fn trim(object: &mut Value) {
+    if let Some(Value::Array(writers)) = object.pointer_mut("/metadata/managedFields") {
+        writers.retain(|writer| writer["fieldsV1"]["f:spec"].is_object());
+        writers.iter_mut().for_each(|writer| *writer = writer["time"].take());
     }
 }
 

@@ -23,12 +23,22 @@ pub fn merge(sidecars: &[Sidecar], notes: &mut Vec<String>) -> Result<Value, Ref
         let Some(&(first, value)) = given.first().filter(|_| !container.contains_key(field)) else {
             continue;
         };
+        let mut roles = sidecars.iter().filter(|sidecar| sidecar.part.role().is_some());
+        let without = roles.find(|role| is_empty(&role.spec[field]));
         let merged = match field.as_str() {
+            // It could hold a proxy or a namespace, which would change that role unseen.
+            "envFrom" if let Some(role) = without => return Err(role.clash(field, first)),
             "name" | "image" | "command" | "args" | "env" => continue,
             "volumeMounts" => mounts(sidecars)?,
             "ports" => ports(sidecars, notes),
             "resources" => resources(sidecars, value),
-            "securityContext" => security_context(&given)?,
+            "securityContext" => {
+                let context = security_context(&given)?;
+                notes.extend(without.map(|role| {
+                    format!("{} had no {field}, and now shares the others'", role.name())
+                }));
+                context
+            }
             "imagePullPolicy" | "terminationMessagePath" | "terminationMessagePolicy" => {
                 value.clone()
             }
@@ -99,7 +109,11 @@ fn ports(sidecars: &[Sidecar], notes: &mut Vec<String>) -> Value {
     let mut merged: Vec<Value> = Vec::new();
     for (sidecar, port) in listed(sidecars, "ports") {
         let (name, number) = (text(&port["name"]), &port["containerPort"]);
-        if merged.iter().any(|other| other["containerPort"] == *number) {
+        if let Some(same) = merged.iter().find(|other| other["containerPort"] == *number) {
+            if !name.is_empty() && same["name"] != name {
+                let owner = sidecar.name();
+                notes.push(format!("the port {number} of {owner} is no longer named {name}"));
+            }
             continue;
         }
         let mut port = port.clone();

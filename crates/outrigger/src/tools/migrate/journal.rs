@@ -25,7 +25,7 @@ impl Journal {
     }
 
     /// A Role, its binding and a word about them, unless `known` already grants as much.
-    pub fn grant(&self, workload: &Workload, known: &[Value]) -> Option<([Value; 2], String)> {
+    pub fn grant(&self, workload: &Workload, known: &[Value]) -> Option<(Vec<Value>, String)> {
         let spec = &workload.pod["spec"];
         let account = [&spec["serviceAccountName"], &spec["serviceAccount"]].map(text);
         let account = account.into_iter().find(|name| !name.is_empty()).unwrap_or("default");
@@ -64,6 +64,16 @@ impl Journal {
             return None;
         }
 
+        let lack = format!(
+            "the provisioner keeps its journal on Leases, and nothing in the input lets {account} \
+             get, create and update them"
+        );
+        // The binding would be taken to mean the account of that name in the journal's namespace.
+        if home.is_empty() && !namespace.is_empty() {
+            let advice = format!("grant that in {namespace}, or state this object's namespace");
+            return Some((Vec::new(), format!("{lack}; {advice}")));
+        }
+
         let name = format!("{}-outrigger-journal", workload.name());
         let placed = |mut object: Value, namespace: &str| {
             if !namespace.is_empty() {
@@ -84,11 +94,11 @@ impl Journal {
             "roleRef": {"apiGroup": RBAC, "kind": "Role", "name": name},
             "subjects": [placed(json!({"kind": "ServiceAccount", "name": account}), home)],
         });
-        let note = format!(
-            "added the Role and RoleBinding {name}, because the provisioner keeps its journal on \
-             Leases, and nothing in the input lets {account} get, create and update them"
-        );
-        Some(([role, binding], note))
+        let mut note = format!("added the Role and RoleBinding {name}, because {lack}");
+        if workload.is_from_cluster() {
+            note += "; `kubectl replace` makes no objects, so `kubectl create` these two";
+        }
+        Some((vec![role, binding], note))
     }
 }
 

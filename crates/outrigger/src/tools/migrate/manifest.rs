@@ -79,7 +79,7 @@ impl Manifest {
             .collect()
     }
 
-    /// The text with these edits made and these objects added.
+    /// The text with these edits, which are in its order, made and these objects added.
     pub fn rewrite(
         &self,
         edits: &[(usize, Edit)],
@@ -91,10 +91,13 @@ impl Manifest {
             let written = if self.is_json { yaml::write_json(value) } else { yaml::write(value) };
             written.map(|text| text.replace('\n', newline))
         };
-        let mut result = self.text.clone();
-        for (index, Document { range, value }) in self.documents.iter().enumerate().rev() {
-            let edits: Vec<_> = edits.iter().filter(|e| e.0 == index).map(|e| &e.1).collect();
-            let Some(old) = self.text.get(range.clone()).filter(|_| !edits.is_empty()) else {
+        let (mut result, mut position) = (String::new(), 0);
+        for edits in edits.chunk_by(|a, b| a.0 == b.0) {
+            let Document { range, value } = &self.documents[edits[0].0];
+            let edits: Vec<_> = edits.iter().map(|(_, edit)| edit).collect();
+            let Some((before, old)) =
+                self.text.get(position..range.start).zip(self.text.get(range.clone()))
+            else {
                 continue;
             };
             let wanted = [edited(value.clone(), &edits)];
@@ -113,11 +116,13 @@ impl Manifest {
                     write(&wanted[0])?
                 }
             };
-            result.replace_range(range.clone(), &new);
+            result.extend([before, &new]);
+            position = range.end;
         }
+        result += self.text.get(position..).unwrap_or_default();
         for object in additions {
             let separator = if self.is_json { String::new() } else { format!("---{newline}") };
-            result = format!("{}{separator}{}{newline}", ended(result), write(object)?);
+            result = ended(result) + &separator + &write(object)? + newline;
         }
         Ok(result)
     }

@@ -20,7 +20,7 @@ use clap::{Arg, ArgAction, ArgMatches, Command, value_parser};
 use serde_json::Value;
 
 use self::{manifest::Manifest, pod::Workload};
-use super::{Error, print};
+use super::{Error, print, text};
 use crate::logs::one_line;
 
 const EXAMPLES: &str = "\
@@ -100,8 +100,14 @@ fn migrate(
     options: &Options,
     notes: &mut Vec<String>,
 ) -> Result<Vec<String>, Error> {
-    let objects = manifests.iter().flat_map(Manifest::objects);
-    let mut known: Vec<Value> = objects.map(|(_, object)| object.clone()).collect();
+    let objects = || manifests.iter().flat_map(Manifest::objects).map(|(_, object)| object);
+    let workloads: Vec<_> = objects().filter_map(Workload::of).collect();
+    let is_found = |name: &&String| workloads.iter().any(|workload| workload.has_container(name));
+    if let Some(name) = options.keep.iter().find(|name| !is_found(name)) {
+        return Err(format!("--keep={name}: no container in the input has that name").into());
+    }
+    let is_rbac = |object: &&Value| text(&object["kind"]).contains("Role");
+    let mut known: Vec<Value> = objects().filter(is_rbac).cloned().collect();
     let mut results = Vec::new();
     for manifest in manifests {
         let (mut edits, mut additions) = (Vec::new(), Vec::new());

@@ -96,7 +96,7 @@ impl Node {
         let Range { start, end } = parent.child(last)?.range;
         let Some(value) = &edit.value else {
             let previous = parent.children.get(last.parse::<usize>().ok()?.checked_sub(1)?)?;
-            return Some((previous.range.end..end, String::new()));
+            return Some((end_of_comments(text, previous.range.end, start)..end, String::new()));
         };
         let before = text.get(start_of_line(text, start)..start)?;
         let (written, indent) = match parent.is_flow {
@@ -106,6 +106,26 @@ impl Node {
         let line_break = format!("{newline}{:indent$}", "");
         Some((start..end, written.ok()?.replace('\n', &line_break)))
     }
+}
+
+/// Passes over the comments after an item that are indented like its fields, and so are its own.
+fn end_of_comments(text: &str, mut end: usize, next_item: usize) -> usize {
+    let between = text.get(end..next_item).unwrap_or_default();
+    let Some(depth) = between.rfind(['\r', '\n']).map(|at| between.len() - at - 1) else {
+        return end;
+    };
+    let mut at = end;
+    for line in between.split_inclusive(['\r', '\n']) {
+        let (content, length) =
+            (line.trim_start_matches(' '), line.trim_end_matches(['\r', '\n']).len());
+        match content.trim_end().chars().next() {
+            Some('#') if line.len() - content.len() >= depth => end = at + length,
+            Some(_) => break,
+            None => {}
+        }
+        at += line.len();
+    }
+    end
 }
 
 pub fn start_of_line(text: &str, at: usize) -> usize {

@@ -53,7 +53,18 @@ impl<'a> Workload<'a> {
     }
 
     pub fn name(&self) -> &'a str {
-        text(&self.object["metadata"]["name"])
+        let metadata = &self.object["metadata"];
+        metadata["name"].as_str().unwrap_or(text(&metadata["generateName"]).trim_end_matches('-'))
+    }
+
+    pub fn has_container(&self, name: &str) -> bool {
+        let spec = &self.pod["spec"];
+        let mut all = items(&spec["containers"]).iter().chain(items(&spec["initContainers"]));
+        all.any(|container| container["name"] == name)
+    }
+
+    pub fn is_from_cluster(&self) -> bool {
+        self.object["metadata"]["resourceVersion"].is_string()
     }
 
     pub fn migrate(&self, options: &Options) -> Result<Change, Refusal> {
@@ -218,7 +229,7 @@ impl<'a> Workload<'a> {
                 yaml::write(&rule).unwrap_or_default().replace('\n', "\n  ")
             ));
         }
-        if !options.swap && self.object["metadata"]["resourceVersion"].is_string() {
+        if !options.swap && self.is_from_cluster() {
             advice.push(
                 "this came from a cluster; send it back with `kubectl replace`, since `kubectl \
                  apply` may keep the old containers"

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::Refusal;
+use super::{Refusal, container::NAME};
 use crate::{
     cli::{self, Part, Word},
     tools::{items, text},
@@ -68,10 +68,19 @@ pub fn recognise(container: &Value) -> Option<Part> {
     while name.last().is_some_and(|last| FLAVOURS.contains(last)) {
         name.pop();
     }
+    let tag = words(tag);
+    // A driver's own tag can mention a sidecar, as a branch's name might.
+    let is_tagged = |part: Part, known: &[&str]| {
+        let is_version = |word: &&str| word.contains(char::is_numeric) || FLAVOURS.contains(word);
+        let is_plain =
+            tag.iter().all(|word| known.contains(word) || is_version(word) || *word == "latest");
+        tag.windows(known.len()).any(|run| run == known)
+            && (is_plain
+                || name.contains(&NAME)
+                || text(&container["name"]).contains(part.prefix()))
+    };
     let by_image = Part::all().find(|&part| {
-        names_of(part).iter().map(|known| words(known)).any(|known| {
-            name.ends_with(&known) || words(tag).windows(known.len()).any(|run| run == known)
-        })
+        names_of(part).iter().map(|known| words(known)).any(|known| name.ends_with(&known) || is_tagged(part, &known))
             // With a prefix, this is the name of provisioners that have nothing to do with CSI.
             || name == ["external", part.prefix()]
     });

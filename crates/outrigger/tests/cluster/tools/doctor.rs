@@ -56,11 +56,16 @@ async fn a_missing_permission_fails_with_the_rule_that_mends_it() -> Result<()> 
     assert_row(&report, &["# In a Role in the namespace", &lab.namespace]);
 
     lab.grant_rules(prescribed(&report.stdout)?).await?;
-    let _outrigger = lab.run(&[ELECT])?;
+    let mut outrigger = lab.run(&[ELECT])?;
     lab.works("work").await?;
     let report = lab.doctor(&["--roles=resizer", ELECT]).await?;
     assert_eq!(report.code, Some(0));
     assert_row(&report, &["ok", "resizer Lease", "is held by"]);
+    outrigger.stop().await?;
+    assert_row(
+        &lab.doctor(&["--roles=resizer", ELECT]).await?,
+        &["warn", "resizer Lease", "is free"],
+    );
     Ok(())
 }
 

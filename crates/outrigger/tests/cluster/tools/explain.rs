@@ -172,7 +172,10 @@ async fn a_pending_claim_names_what_keeps_it_from_a_provisioner() -> Result<()> 
         clinic.pending(name, json!({"spec": {"storageClassName": class}})).await?;
         clinic.says(&format!("pvc/{name}"), actor, why).await?;
     }
-    Ok(())
+    let annotations = json!({"volume.beta.kubernetes.io/storage-class": clinic.own("late")});
+    let old = json!({"metadata": {"annotations": annotations}, "spec": {"storageClassName": null}});
+    clinic.pending("old", old).await?;
+    clinic.says("pvc/old", "scheduler", "no node").await.map(drop)
 }
 
 #[tokio::test]
@@ -261,4 +264,26 @@ async fn a_create_and_a_delete_are_explained_by_the_provisioners_plan() -> Resul
     let _outrigger = clinic.run(&[NEVER])?;
     clinic.says("pvc/new", "driver", "CreateVolume failed").await?;
     clinic.says(&volume, "driver", "DeleteVolume failed").await.map(drop)
+}
+
+#[tokio::test]
+async fn the_journal_tells_of_a_volume_that_is_taken_or_has_lost_its_claim() -> Result<()> {
+    let clinic = Clinic::open(&["provisioner"], capable()).await?;
+    clinic.driver.script(Method::CreateVolume, [Answer::Never]);
+    let volume = clinic.order("taken", clinic.handed_over()).await?;
+    let orphan = clinic.order("orphan", clinic.handed_over()).await?;
+    let outrigger = clinic.run(&[])?;
+    clinic.driver.receives(Method::CreateVolume, 2).await?;
+    drop(outrigger);
+    clinic.edit("orphan", json!({"metadata": {"finalizers": null}})).await?;
+    clinic.api.delete(&clinic.claim_path("orphan")).await?;
+    let warnings = clinic.explain(&[]).await?.stderr;
+    assert_has(&warnings, &format!("/orphan is gone, but the driver may have its volume {orphan}"));
+    assert!(!warnings.contains(&volume));
+
+    let holder = json!({"spec": {"csi": {"volumeHandle": format!("vol-{volume}")}}});
+    clinic.bound_claim("holder", json!({}), holder).await?;
+    clinic.driver.script(Method::CreateVolume, [Answer::Normal]);
+    let _outrigger = clinic.run(&[])?;
+    clinic.says("pvc/taken", "user", "its claim cannot be given").await.map(drop)
 }

@@ -13,11 +13,11 @@ use outrigger_core::{
 
 use super::{
     cloud::Cloud,
-    objects::{ZONES, entries, is_doomed, named, text},
+    objects::{BYSTANDER, ZONES, entries, is_doomed, named, text},
 };
 use crate::{
     Check, World,
-    api::{Author, Change, is_deleting, items},
+    api::{Author, Change, has_finalizer, is_deleting, items},
     ensure,
 };
 
@@ -71,10 +71,17 @@ impl Witness {
 
     pub fn check_change(&mut self, change: &Change, cloud: &Cloud, world: &World) -> Check {
         let (name, object) = (change.target.key.name().to_owned(), &change.new);
-        if change.target.kind != Kind::Secret {
+        if change.author != Author::Cluster {
             ensure!(
                 !object.to_string().contains("open-sesame"),
                 "{} has the Secret's value",
+                change.target
+            );
+        }
+        if let Some(old) = change.old.as_ref().filter(|_| change.author != Author::Cluster) {
+            ensure!(
+                has_finalizer(old, BYSTANDER) == has_finalizer(object, BYSTANDER),
+                "another controller's change to {} is undone",
                 change.target
             );
         }

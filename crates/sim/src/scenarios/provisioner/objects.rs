@@ -1,6 +1,9 @@
 //! The cluster's objects. A volume's handle is its name.
 
-use outrigger_core::views::{Key, Kind, Ref};
+use outrigger_core::{
+    roles::provisioner::JOURNAL_ENTRY,
+    views::{Key, Kind, Ref},
+};
 use serde_json::{Value, json};
 
 use super::cloud::Cloud;
@@ -11,7 +14,9 @@ use crate::{
 
 pub const DRIVER: &str = "sim.csi.example.com";
 pub const SELECTED_NODE: &str = "volume.kubernetes.io/selected-node";
-pub const ENTRY: &str = "claim.outrigger/";
+pub const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
+/// A finalizer that some other controller puts on claims and volumes.
+pub const BYSTANDER: &str = "example.com/backup";
 pub const ZONES: [&str; 2] = ["a", "b"];
 pub const CLASSES: [&str; 3] = ["plain", "late", "retaining"];
 /// A released volume that is attached from before any process starts.
@@ -37,7 +42,7 @@ pub fn entries(world: &World) -> impl Iterator<Item = (&Ref, String)> {
     world.api.list(Kind::Lease).flat_map(|(lease, object)| {
         let names = object["metadata"]["annotations"].as_object().into_iter().flatten();
         names.filter_map(move |(name, _)| {
-            Some((lease, format!("pvc-{}", name.strip_prefix(ENTRY)?)))
+            Some((lease, format!("pvc-{}", name.strip_prefix(JOURNAL_ENTRY)?)))
         })
     })
 }

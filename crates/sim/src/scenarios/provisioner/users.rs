@@ -1,20 +1,28 @@
 //! What people do.
 
-use outrigger_core::views::Kind;
+use outrigger_core::{
+    roles::provisioner::JOURNAL_ENTRY,
+    views::{Kind, Ref},
+};
 use serde_json::{Value, json};
 
 use super::{
     cloud::Cloud,
-    objects::{self, ATTACHED, CLASSES, ENTRY, SNAPSHOT, ZONES, all, is_doomed, named, text},
+    objects::{
+        self, ATTACHED, BYSTANDER, CLASSES, FINALIZER, SNAPSHOT, ZONES, all, is_doomed, named, text,
+    },
 };
-use crate::{World, api::is_deleting};
+use crate::{
+    World,
+    api::{has_finalizer, is_deleting, items},
+};
 
 const CLAIMS: [&str; 3] = ["one", "two", "three"];
 
 pub fn meddle(world: &mut World) {
     let claim = named(Kind::Claim, world.dice.pick(CLAIMS));
     let volume = world.dice.choose(all(Kind::Volume, world));
-    match world.dice.number(0..20) {
+    match world.dice.number(0..26) {
         0..7 => {
             let clone = json!({"kind": "PersistentVolumeClaim", "name": world.dice.pick(CLAIMS)});
             let restore = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": SNAPSHOT});
@@ -37,17 +45,23 @@ pub fn meddle(world: &mut World) {
             let Some((volume, object)) = volume else { return };
             // Once nothing holds a deletion back, it is too late to stop it.
             let is_attached = world.api.get(&named(Kind::Attachment, volume.key.name())).is_some();
-            if is_attached || !(is_doomed(&object) || is_deleting(&object)) {
+            let is_let_go = is_deleting(&object) && !has_finalizer(&object, FINALIZER);
+            if !is_let_go && (is_attached || !(is_doomed(&object) || is_deleting(&object))) {
                 let policy = world.dice.pick(["Retain", "Retain", "Delete"]);
                 _ = world
                     .api
                     .patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": policy}}));
             }
         }
+        19..25 => {
+            let Some((volume, _)) = volume else { return };
+            let (target, is_wanted) = (world.dice.pick([claim, volume]), world.dice.chance(0.5));
+            set_bystander(&target, is_wanted, world);
+        }
         _ => {
             // Kubernetes keeps a bound volume that is deleted. Here only our own finalizer does.
             let Some((volume, object)) = volume else { return };
-            let is_held = !object["metadata"]["finalizers"].is_null();
+            let is_held = has_finalizer(&object, FINALIZER);
             let is_kept = object["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
             if if is_kept { object["status"]["phase"] == "Released" } else { is_held } {
                 _ = world.api.delete(&volume);
@@ -56,10 +70,23 @@ pub fn meddle(world: &mut World) {
     }
 }
 
+fn set_bystander(target: &Ref, is_wanted: bool, world: &mut World) {
+    let Some(object) = world.api.get(target) else { return };
+    if has_finalizer(&object, BYSTANDER) != is_wanted {
+        let mut finalizers = items(&object["metadata"]["finalizers"]).to_vec();
+        finalizers.retain(|name| name != BYSTANDER);
+        finalizers.extend(is_wanted.then(|| BYSTANDER.into()));
+        _ = world.api.patch(target, json!({"metadata": {"finalizers": finalizers}}));
+    }
+}
+
 /// Gives every claim what it lacks, or withdraws it.
 pub fn relent(world: &mut World) {
     objects::restore(world);
     _ = world.api.delete(&named(Kind::Attachment, ATTACHED));
+    for (target, _) in [Kind::Claim, Kind::Volume].map(|kind| all(kind, world)).concat() {
+        set_bystander(&target, false, world);
+    }
     for (claim, object) in all(Kind::Claim, world) {
         let source = objects::source_of(&object).filter(|_| object["status"]["phase"] == "Pending");
         let is_usable =
@@ -76,7 +103,8 @@ pub fn tidy_journal(cloud: &mut Cloud, world: &mut World) {
     let entries: Vec<_> =
         objects::entries(world).map(|(lease, name)| (lease.clone(), name)).collect();
     for (lease, name) in entries {
-        let (note, page) = (name.replace("pvc-", ENTRY), world.api.get(&lease).unwrap_or_default());
+        let (note, page) =
+            (name.replace("pvc-", JOURNAL_ENTRY), world.api.get(&lease).unwrap_or_default());
         let is_unattended = text(&page["metadata"]["annotations"][&note]).contains("halt");
         if is_unattended || cloud.is_hopeless(&name) {
             cloud.volumes.remove(&name);

@@ -10,9 +10,9 @@ use std::{
     sync::Arc,
 };
 
-pub use self::format::Halt;
+pub use self::format::{ENTRY, Halt};
 use self::{
-    format::{Codec, ENTRY, Notes},
+    format::{Codec, Notes},
     pages::{PAGE_SIZE, Page},
 };
 use super::{Chore, blueprint::Blueprint, order::Retry, protection::releaser};

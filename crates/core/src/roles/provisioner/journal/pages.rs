@@ -52,7 +52,7 @@ impl Page {
     }
 
     fn has(&self, uid: &str) -> bool {
-        !self.is_foreign() && self.notes.contains_key(&format!("{ENTRY}{uid}"))
+        !self.is_foreign() && self.notes.contains_key(&[ENTRY, uid].concat())
     }
 
     fn is_older_than(&self, age: SignedDuration, now: Timestamp) -> bool {
