@@ -1,8 +1,8 @@
 //! Turns the engine's requests into HTTP.
 
-use std::{collections::BTreeMap, fmt::Write, path::Path, sync::Mutex};
+use std::{collections::BTreeMap, path::Path, sync::Mutex};
 
-use http::{Method, header::CONTENT_TYPE};
+use http::{HeaderValue, Method, header::CONTENT_TYPE};
 use outrigger_core::{
     api::{ApiError, Request, Response, Verb},
     views::Kind,
@@ -13,6 +13,9 @@ use serde::Serialize;
 use serde_json::Value;
 
 use crate::{ConfigError, Connection, Transport, config, transport::lock};
+
+/// Room for most paths with their name and query.
+const PATH_CAPACITY: usize = 192;
 
 pub struct Client {
     pub(crate) main: Transport,
@@ -64,7 +67,7 @@ impl Client {
         }
         let mut path = collection(kind, version, namespace);
         if !matches!(verb, Verb::Create | Verb::List) {
-            _ = write!(path, "/{}{}", escape(name), if status { "/status" } else { "" });
+            path.extend(["/"].into_iter().chain(escape(name)).chain(status.then_some("/status")));
         }
         if matches!(verb, Verb::Create | Verb::Update | Verb::Patch) {
             // The server would otherwise decode it strictly, for warnings that nobody reads.
@@ -90,7 +93,7 @@ impl Client {
         let request = http::Request::builder()
             .method(method)
             .uri(path)
-            .header(CONTENT_TYPE, content_type)
+            .header(CONTENT_TYPE, HeaderValue::from_static(content_type))
             .body(body.into())
             .map_err(|error| ApiError::Refused(error.to_string()))?;
         let response = self.transport(is_urgent).fetch(request, timeout).await;
@@ -119,10 +122,16 @@ impl Client {
 
 pub(crate) fn collection(kind: Kind, version: &str, namespace: Option<&str>) -> String {
     let resource = kind.resource();
-    let root = if resource.group.is_empty() { "api" } else { "apis" };
-    let namespace =
-        namespace.map(|name| format!("/namespaces/{}", escape(name))).unwrap_or_default();
-    format!("/{root}/{}{namespace}/{}", resource.api_version_of(version), resource.plural)
+    let mut path = String::with_capacity(PATH_CAPACITY);
+    match resource.group {
+        "" => path.extend(["/api/", version]),
+        group => path.extend(["/apis/", group, "/", version]),
+    }
+    if let Some(namespace) = namespace {
+        path.extend(["/namespaces/"].into_iter().chain(escape(namespace)));
+    }
+    path.extend(["/", resource.plural]);
+    path
 }
 
 pub(crate) fn escape(text: &str) -> PercentEncode<'_> {

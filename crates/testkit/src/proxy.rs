@@ -1,7 +1,10 @@
 //! Stands between a sidecar and the API server, records its requests, and injects faults.
 
 use std::{
-    sync::{Arc, Mutex, OnceLock},
+    sync::{
+        Arc, Mutex, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::{Duration, Instant},
 };
 
@@ -77,6 +80,7 @@ struct State {
     upstream: Client<HttpsConnector<HttpConnector>, Full<Bytes>>,
     upstream_port: u16,
     seen: Mutex<Vec<Seen>>,
+    connections: AtomicUsize,
     rules: Mutex<Vec<Rule>>,
     /// The only namespace whose claims and snapshots are listed.
     confinement: OnceLock<String>,
@@ -110,6 +114,7 @@ impl Proxy {
                 .build(connector.wrap_connector(tcp)),
             upstream_port: plane.port,
             seen: Mutex::default(),
+            connections: AtomicUsize::default(),
             rules: Mutex::default(),
             confinement: OnceLock::new(),
             weather: watch::Sender::default(),
@@ -139,6 +144,11 @@ impl Proxy {
             .filter(|seen| seen.action.starts_with(action))
             .cloned()
             .collect()
+    }
+
+    /// How many have been opened.
+    pub fn connections(&self) -> usize {
+        self.state.connections.load(Relaxed)
     }
 
     /// The actions of the writes so far, without those to events and Leases.
@@ -206,6 +216,7 @@ impl Proxy {
 impl State {
     async fn serve(self: Arc<Self>, mut stream: TcpStream, acceptor: TlsAcceptor) -> Result<()> {
         stream.set_nodelay(true)?;
+        self.connections.fetch_add(1, Relaxed);
         let (mut outer, inner) = tokio::io::duplex(1 << 16);
         let mut weather = self.weather.subscribe();
         let born = weather.borrow().cuts;

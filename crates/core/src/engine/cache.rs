@@ -121,7 +121,7 @@ impl Cache {
     }
 
     /// Forgets every other feed and its objects, and returns the feeds' ids.
-    pub fn retain_feeds(&mut self, wanted: &BTreeSet<Feed>) -> Vec<Id> {
+    pub fn retain_feeds(&mut self, wanted: &[Feed]) -> Vec<Id> {
         let stopped: Vec<_> = self.feeds.extract_if(.., |feed, _| !wanted.contains(feed)).collect();
         for (feed, _) in &stopped {
             self.remove_where(feed, |_, _| true);

@@ -340,8 +340,12 @@ impl Elector {
                 if request.verb != Verb::Get {
                     self.conflicts = 0;
                 }
-                if found.is_none() && shared.cache.meta(&self.lease).is_none() {
+                if shared.cache.meta(&self.lease).is_none() {
                     self.see_absent(now);
+                    // The news of its deletion has overtaken the response, but it had a holder.
+                    if found.is_some() {
+                        self.free_at = self.free_at.max(now + self.election.duration);
+                    }
                 }
                 return;
             }

@@ -19,7 +19,7 @@ mod troubles;
 mod tuning;
 mod work;
 
-use std::{collections::BTreeSet, time::Duration};
+use std::time::Duration;
 
 pub use budget::{Bucket, Rate};
 use cache::Cache;
@@ -70,6 +70,8 @@ pub struct Engine {
 struct Shared {
     now: Now,
     cache: Cache,
+    /// The feeds as the duties last asked for them, repeats and all.
+    followed: Vec<Feed>,
     scope: Scope,
     outbox: Outbox,
     troubles: Troubles,
@@ -90,6 +92,7 @@ impl Engine {
         let mut shared = Shared {
             now: Now::default(),
             cache: Cache::default(),
+            followed: Vec::new(),
             scope: Scope::default(),
             outbox: Outbox::default(),
             troubles: Troubles::default(),
@@ -131,7 +134,7 @@ impl Engine {
                 if name.is_some() && name != shared.scope.driver {
                     // Views hold only one driver's details, so they have to be listed again.
                     shared.scope.driver = name;
-                    shared.follow(&BTreeSet::new());
+                    shared.follow(Vec::new());
                 }
                 for duty in self.duties.iter_mut().filter(|duty| duty.role().needs_driver()) {
                     duty.set_driver(driver.as_ref(), shared);
@@ -181,7 +184,10 @@ impl Engine {
             duty.govern(shared);
             duty.send_events(shared);
         }
-        shared.follow(&duties.iter().flat_map(Duty::feeds).collect());
+        let wanted = || duties.iter().flat_map(Duty::feeds);
+        if !wanted().eq(shared.followed.iter().cloned()) {
+            shared.follow(wanted().collect());
+        }
         shared.outbox.drain()
     }
 
@@ -223,16 +229,17 @@ impl Shared {
     }
 
     /// Starts and stops feeds until exactly these are running.
-    fn follow(&mut self, wanted: &BTreeSet<Feed>) {
-        for id in self.cache.retain_feeds(wanted) {
+    fn follow(&mut self, wanted: Vec<Feed>) {
+        for id in self.cache.retain_feeds(&wanted) {
             self.outbox.cancel(id);
         }
-        for feed in wanted {
+        for feed in &wanted {
             if !self.cache.has_feed(feed) {
                 let id = self.outbox.watch(feed.clone(), self.scope.clone());
                 self.cache.add_feed(feed.clone(), id);
             }
         }
+        self.followed = wanted;
     }
 
     /// Puts what a response says about an object into the cache. `known` is what the cache held

@@ -16,7 +16,7 @@ pub struct Release {
 
 impl Release {
     pub(super) fn of(metadata: &Metadata, spec: &Spec) -> serde_json::Result<Self> {
-        let has = |part| metadata.annotation(&format!("{DELETION_SECRET}-{part}")).is_some();
+        let has = |part| metadata.annotation(&[DELETION_SECRET, "-", part].concat()).is_some();
         Ok(Self {
             class: spec.storage_class_name.to_string(),
             secret: (has("name") && has("namespace")).then(|| metadata.secret(DELETION_SECRET)),

@@ -154,7 +154,7 @@ impl Metadata<'_> {
 
     /// The Secret named by the annotations `<prefix>-namespace` and `<prefix>-name`.
     pub fn secret(&self, prefix: &str) -> Option<Key> {
-        let part = |part| self.annotations.get(&*format!("{prefix}-{part}"))?.non_empty();
+        let part = |part| self.annotations.get(&*[prefix, "-", part].concat())?.non_empty();
         Some(Key::new(part("namespace")?, part("name")?))
     }
 

@@ -10,7 +10,7 @@ use jiff::Timestamp;
 use outrigger_core::{
     api::{ApiError, Request, Verb},
     quantity::Quantity,
-    views::{Kind, Ref},
+    views::{Key, Kind, Ref},
 };
 use serde_json::{Value, json};
 
@@ -38,7 +38,8 @@ impl ApiServer {
     }
 
     pub fn list(&self, kind: Kind) -> impl Iterator<Item = (&Ref, &Stored)> {
-        self.objects.iter().filter(move |(target, _)| target.kind == kind)
+        let rest = self.objects.range(Ref::new(kind, &Key::first())..);
+        rest.take_while(move |(target, _)| target.kind == kind)
     }
 
     /// Unlike a request, this keeps the status.

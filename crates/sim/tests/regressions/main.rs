@@ -201,3 +201,15 @@ fn a_holder_is_waited_out_even_if_one_batch_shows_its_lease_come_and_go() {
     stage.api.delete(&lease()).unwrap();
     assert_lease_is_waited_out(stage);
 }
+
+#[test]
+fn a_holder_is_waited_out_even_if_only_a_late_response_tells_of_it() {
+    let mut api = ApiServer::default();
+    let held = api.create(&lease(), held_by("theirs", 15)).unwrap();
+    api.delete(&lease()).unwrap();
+    let mut stage = resizing(api, Some(election("ours", 5 * SECOND)));
+    stage.list();
+    let (read, _) = stage.requests.remove(0);
+    stage.give([Input::Response(read, Ok(held.to_string().into()))]);
+    assert_lease_is_waited_out(stage);
+}

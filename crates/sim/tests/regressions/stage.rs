@@ -61,12 +61,27 @@ impl Stage {
                 changes.filter(|change| feed.covers(change.target.kind, &change.target.key));
             let changes = changes.map(|change| {
                 let event = if change.is_removal { FeedEvent::Deleted } else { FeedEvent::Changed };
-                event(Object::decode(feed.kind, &change.new.to_string(), scope).unwrap())
+                event(view(feed, &change.new, scope))
             });
             // An empty list at the start of history, and then a watch.
             let list =
                 [FeedEvent::Listing, FeedEvent::Listed(Version::Number(0)), FeedEvent::Watching];
             let events = list.into_iter().filter(|_| seen.is_none()).chain(changes);
+            inputs.extend(events.map(|event| Input::Feed(*id, event)));
+        }
+        self.give(inputs);
+    }
+
+    /// Has every feed list what exists now, which shows nothing of how that came about.
+    pub fn list(&mut self) {
+        let (mut inputs, version) = (Vec::new(), self.api.version());
+        for (id, (feed, scope, position)) in &mut self.feeds {
+            *position = Some(version);
+            let objects = self.api.list(feed.kind).filter(|(it, _)| feed.covers(it.kind, &it.key));
+            let page = objects.map(|(_, json)| view(feed, json, scope)).collect();
+            let (listed, page) =
+                (FeedEvent::Listed(Version::Number(version)), FeedEvent::Page(page));
+            let events = [FeedEvent::Listing, page, listed, FeedEvent::Watching];
             inputs.extend(events.map(|event| Input::Feed(*id, event)));
         }
         self.give(inputs);
@@ -90,4 +105,8 @@ impl Stage {
             self.watch();
         }
     }
+}
+
+fn view(feed: &Feed, object: &serde_json::Value, scope: &Scope) -> Object {
+    Object::decode(feed.kind, &object.to_string(), scope).unwrap()
 }

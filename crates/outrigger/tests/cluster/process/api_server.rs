@@ -123,3 +123,39 @@ async fn a_pod_needs_only_its_service_account() -> Result<()> {
     lab.works("work").await?;
     lab.holder_is("pod-example").await.map(drop)
 }
+
+#[tokio::test]
+async fn all_work_shares_one_connection_and_the_election_has_another() -> Result<()> {
+    let lab = Lab::new().await?;
+    let _outrigger = lab.run(&["--leader-election"])?;
+    lab.works("work").await?;
+    assert_eq!(lab.proxy.connections(), 2);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_kubeconfigs_proxy_and_server_name_are_used() -> Result<()> {
+    use tokio::{
+        io::{AsyncBufReadExt, AsyncWriteExt, BufReader, copy_bidirectional},
+        net::{TcpListener, TcpStream},
+    };
+    let (lab, gate) = (Lab::new().await?, TcpListener::bind("127.0.0.1:0").await?);
+    let (server, address) = (format!("localhost:{}", lab.proxy.port), gate.local_addr()?);
+    let kubeconfig = lab.plane.kubeconfig_for(lab.proxy.port, json!({"token": lab.token}));
+    let mut kubeconfig: Value = serde_json::from_str(&kubeconfig)?;
+    let cluster = &mut kubeconfig["clusters"][0]["cluster"];
+    cluster["server"] = format!("https://{server}").into();
+    cluster["tls-server-name"] = "127.0.0.1".into();
+    cluster["proxy-url"] = format!("http://{address}").into();
+    let flag = format!("--kubeconfig={}", lab.scratch.write("proxied", kubeconfig.to_string())?);
+    let _outrigger = lab.spawn(OUTRIGGER.as_ref(), &["csi-resizer", &flag, &lab.driver.flag()])?;
+
+    let (client, _) = tokio::time::timeout(Duration::from_secs(60), gate.accept()).await??;
+    let (mut client, mut head) = (BufReader::new(client), String::new());
+    while !head.ends_with("\r\n\r\n") && client.read_line(&mut head).await? > 0 {}
+    assert_has(&head, &format!("CONNECT {server} "));
+    client.write_all(b"HTTP/1.1 200 OK\r\n\r\n").await?;
+    let mut onward = TcpStream::connect(("127.0.0.1", lab.proxy.port)).await?;
+    tokio::spawn(async move { copy_bidirectional(&mut client, &mut onward).await });
+    lab.works("work").await
+}

@@ -106,6 +106,25 @@ async fn trap_a_size_above_the_target_is_trusted() -> Result<()> {
 }
 
 #[tokio::test]
+async fn workers_bound_the_calls_of_a_quick_driver_too() -> Result<()> {
+    let lab =
+        Lab::with(Profile { latency: Duration::from_millis(20), ..Profile::default() }).await?;
+    let names = Vec::from_iter((0..30).map(|number| format!("c{number}")));
+    for name in &names {
+        lab.claim(name).await?;
+        lab.request(name, "2Gi").await?;
+    }
+    let _outrigger = lab.run(&["--workers=2"])?;
+    for name in &names {
+        lab.reaches(name, "2Gi").await?;
+    }
+    let calls = lab.driver.calls(Method::Expand);
+    let running = |at| calls.iter().filter(|call| call.at <= at && Some(at) < call.ended).count();
+    assert!(calls.iter().all(|call| running(call.at) <= 2));
+    Ok(())
+}
+
+#[tokio::test]
 async fn workers_bound_the_claims_that_are_calling() -> Result<()> {
     let lab = Lab::new().await?;
     lab.driver.hold(Method::Expand);

@@ -12,7 +12,11 @@ pub fn step(world: &mut World) {
         let claim = named(Kind::Claim, text(&reference["name"]));
         let is_claimed =
             world.api.get(&claim).is_some_and(|c| c["metadata"]["uid"] == reference["uid"]);
-        let phase = json!({"status": {"phase": if is_claimed { "Bound" } else { "Released" }}});
+        let phase = if is_claimed { "Bound" } else { "Released" };
+        if object["status"]["phase"] == phase {
+            continue;
+        }
+        let phase = json!({"status": {"phase": phase}});
         _ = world.api.patch_status(&volume, phase.clone());
         if is_claimed {
             _ = world.api.patch(&claim, json!({"spec": {"volumeName": volume.key.name()}}));

@@ -93,7 +93,12 @@ impl Witness {
                 if is_kept { &mut self.retained } else { &mut self.reclaimed }.insert(name);
             }
         }
-        self.check_accounted_for(cloud, world)
+        // The cluster is ahead of what has been witnessed until the last change of a turn.
+        if change.version < world.api.version() {
+            Ok(())
+        } else {
+            self.check_accounted_for(cloud, world)
+        }
     }
 
     fn check_accounted_for(&self, cloud: &Cloud, world: &World) -> Check {
