@@ -2,6 +2,7 @@
 
 use outrigger_core::{
     csi::{Call, Operation, Secrets},
+    roles::resizer::Resizer,
     views::Kind,
 };
 use serde_json::Value;
@@ -74,13 +75,15 @@ pub fn check_change(disk: &Disk, cloud: &Cloud, change: &Change) -> Check {
     Ok(())
 }
 
-/// Passes if the claim, the volume and the disk all are as the user last asked.
-pub fn check_fulfilled(disk: &Disk, world: &World) -> Check {
+/// Passes if the claim, the volume and the disk all are as the user last asked of these roles.
+pub fn check_fulfilled(disk: &Disk, roles: &Resizer, world: &World) -> Check {
     let claim = world.api.get(&disk.claim).ok_or("the claim is gone")?;
     let volume = world.api.get(&disk.volume).ok_or("the volume is gone")?;
-    check_size(&claim, &volume)?;
-    check_class(disk, &claim, &volume)?;
-    check_annotation(disk, &claim, &volume)
+    if roles.resizer.is_some() {
+        check_size(&claim, &volume)?;
+        check_class(disk, &claim, &volume)?;
+    }
+    roles.modifier.map_or(Ok(()), |_| check_annotation(disk, &claim, &volume))
 }
 
 fn check_size(claim: &Value, volume: &Value) -> Check {

@@ -7,7 +7,7 @@ mod objects;
 mod users;
 
 use outrigger_core::{
-    csi::{Call, CallResult, Capability, Driver, Secrets},
+    csi::{Call, CallResult, Capability, Driver, Method, Secrets},
     engine::{Assignment, Election},
     roles::{
         Role,
@@ -52,11 +52,16 @@ impl Scenario for Resizing {
             waits_for_pods: dice.chance(0.7),
             extra_metadata: dice.chance(0.3),
         };
-        let settings = Resizer { options, resizer: Some(tuning), modifier: Some(tuning) };
+        let (resizer, modifier) = match dice.number(0..10) {
+            0 => (Some(tuning), None),
+            1 => (None, Some(tuning)),
+            _ => (Some(tuning), Some(tuning)),
+        };
+        let settings = Resizer { options, resizer, modifier };
         let (cloud, activity) = (Cloud::draw(dice), dice.pick([0.15, 0.4, 0.8]));
         let mut owners = vec![Ownership::Ours; dice.pick([1, 1, 2, 3])];
         owners.extend(dice.pick([None, Some(Ownership::Foreign), Some(Ownership::Misbound)]));
-        world.note(format_args!("{options:?} {tuning:?} {cloud:?}"));
+        world.note(format_args!("{settings:?} {cloud:?}"));
 
         objects::create_shared(world);
         let disks = owners.into_iter().enumerate();
@@ -100,6 +105,9 @@ impl Scenario for Resizing {
 
     fn admit(&mut self, call: &Call, secrets: &Secrets, _: &World) -> Check<Admission> {
         let handle = cloud::handle_of(call).ok_or("the call is none of the resizer's")?;
+        let Resizer { resizer, modifier, .. } = self.settings;
+        let role = if call.method() == Method::ModifyProperties { modifier } else { resizer };
+        role.ok_or("the call is for a role that is not played")?;
         let disk = self.disks.iter().find(|disk| disk.handle == handle);
         invariants::check_call(disk.ok_or("the call is for no known volume")?, call, secrets)?;
         Ok(Admission { subject: handle.into(), aborts_overlap: self.cloud.aborts_overlap })
@@ -118,7 +126,7 @@ impl Scenario for Resizing {
     fn converged(&self, world: &World) -> Check {
         let mut ours = self.disks.iter().filter(|disk| disk.ownership == Ownership::Ours);
         ours.try_for_each(|disk| {
-            invariants::check_fulfilled(disk, world)
+            invariants::check_fulfilled(disk, &self.settings, world)
                 .map_err(|lack| format!("{}: {lack}", disk.claim))
         })
     }
