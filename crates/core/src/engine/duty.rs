@@ -19,7 +19,7 @@ use crate::{
     csi::{CallResult, Driver},
     roles::Role,
     time::Instant,
-    views::Kind,
+    views::{Kind, Ref},
 };
 
 /// How long a stopped role may take over its last events and the release of its Lease.
@@ -110,6 +110,12 @@ impl Duty {
 
     pub fn work(&self) -> &Work {
         &self.work
+    }
+
+    /// A role that is not working keeps its memories, in case its term goes on.
+    pub fn kept_in_mind(&self) -> impl Iterator<Item = Ref> {
+        let subjects = (self.phase == Phase::Working).then(|| self.work.kept_in_mind());
+        self.work.recorder.histories.objects().cloned().chain(subjects.into_iter().flatten())
     }
 
     pub fn roles(&self) -> impl Iterator<Item = Role> {
@@ -285,6 +291,11 @@ impl Duty {
     }
 
     pub fn wake(&mut self, changes: &[(Topic, Priority)], shared: &mut Shared) {
+        for (topic, _) in changes {
+            if let Topic::Object(object) = topic {
+                self.work.recorder.histories.forget_if_gone(object, &shared.cache);
+            }
+        }
         if self.phase != Phase::Idle {
             self.work.notice(changes, self.needs.as_ref().unwrap_or(&Needs::default()), shared);
         }

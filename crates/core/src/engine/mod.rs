@@ -210,6 +210,11 @@ impl Engine {
         self.duties.iter().flat_map(|duty| duty.work().unsettled())
     }
 
+    /// The objects that anything but the cache spends memory on.
+    pub fn kept_in_mind(&self) -> impl Iterator<Item = Ref> {
+        self.duties.iter().flat_map(Duty::kept_in_mind)
+    }
+
     /// The role that made a request or a call in flight, and the object that it is for.
     pub fn origin(&self, id: Id) -> Option<(Role, &Ref)> {
         self.duties.iter().find_map(|duty| Some((duty.role(), duty.work().subject_of(id)?)))

@@ -59,6 +59,10 @@ impl Subscriptions {
         entries.take_while(move |(other, _)| other == topic).map(|(_, subject)| subject)
     }
 
+    pub fn subjects(&self) -> impl Iterator<Item = &Ref> {
+        self.by_subject.keys()
+    }
+
     pub fn feeds(&self) -> impl Iterator<Item = &Feed> {
         self.demand.keys()
     }

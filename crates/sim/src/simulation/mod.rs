@@ -194,7 +194,7 @@ impl<S: Scenario> Simulation<S> {
             (self.world.now, self.world.api.now) = (at, at);
             self.take(happening)?;
         }
-        Ok(())
+        self.check_memory()
     }
 
     fn take(&mut self, happening: Happening) -> Check {

@@ -8,7 +8,7 @@ use std::{
 use outrigger_core::{
     engine::{Engine, Id, Input, Meter, Output, Sample},
     roles::Role,
-    views::Ref,
+    views::{Kind, Ref},
 };
 
 use super::{Happening, Simulation, clock::Clock, feeds::Follower};
@@ -154,6 +154,15 @@ impl<S: Scenario> Simulation<S> {
             );
         }
         Ok(())
+    }
+
+    /// What outlives its object would pile up in a process that runs for months.
+    pub(super) fn check_memory(&self) -> Check {
+        self.replicas.iter().try_for_each(|(process, replica)| {
+            let objects = replica.engine.kept_in_mind().filter(|object| object.kind != Kind::Chore);
+            let gone = objects.filter(|object| self.world.api.get(object).is_none()).min();
+            gone.map_or(Ok(()), |gone| Err(format!("{process} still has {gone} in mind")))
+        })
     }
 
     pub(super) fn check_leadership(&self, process: ProcessId, act: Act) -> Check {

@@ -8,6 +8,12 @@ use crate::{
 };
 
 impl Work {
+    pub fn kept_in_mind(&self) -> impl Iterator<Item = Ref> {
+        let unresolved = self.unresolved.iter().map(|(subject, _)| subject);
+        let subjects = self.tasks.keys().chain(self.subscriptions.subjects()).chain(unresolved);
+        subjects.cloned().chain(self.mind.remembered())
+    }
+
     pub fn unsettled(&self) -> impl Iterator<Item = Unsettled<'_>> {
         self.tasks.iter().filter_map(|(subject, task)| {
             let (reason, _) = task.waiting?;

@@ -23,12 +23,14 @@ pub fn plan(case: &Case, memory: &mut Memory, cx: &mut Context) -> Plan {
     if !cx.driver.can(Capability::Publish) {
         return if is_attached { Ok(()) } else { mark_attached(case, &Parameters::new(), cx) };
     }
-    case.record_failure(memory, cx)?;
     // An error beside `attached` is a repair that failed, perhaps in another process.
     let is_ailing = case.ours.status.attach_error.is_some() && listing::is_offered(cx.driver);
     if is_attached && !memory.is_disputed && !is_ailing {
+        // A failure that is still to be recorded came from a view that lagged.
+        *memory = Memory::default();
         return check_node(case, cx);
     }
+    case.record_failure(memory, cx)?;
 
     let (source, volume) = case.volume(cx)?;
     if let Some(volume) = volume.filter(|volume| volume.meta.is_deleting) {

@@ -214,6 +214,10 @@ impl Resizer {
                 result.iter().for_each(|reply| change.record_on_volume(reply, &mut record, self));
             }
             cx.patch(Kind::Volume, meta, ours.record.patch_to(&record))?;
+            // A view from before another leader's write can seem to need none.
+            if answered.iter().any(|(_, result)| result.is_ok()) {
+                cx.confirm(Kind::Volume, &key)?;
+            }
         }
         if let Some(claim) = claim {
             let mut status = claim.status.clone();

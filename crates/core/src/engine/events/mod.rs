@@ -1,18 +1,14 @@
 //! Kubernetes events: logged at once, merged, and sent behind the writes that matter.
 
-use std::{
-    collections::{BTreeMap, VecDeque},
-    time::Duration,
-};
+mod history;
 
-use foldhash::HashMap;
+use std::{collections::BTreeMap, time::Duration};
+
 use serde_json::{Value, json};
 use tracing::{info, warn};
 
-use super::{
-    Id, Sample, Shared,
-    budget::{Bucket, Budgets, Rate},
-};
+use self::history::{Histories, Series};
+use super::{Id, Sample, Shared, budget::Budgets};
 use crate::{
     api::{ApiError, Request, Response, Verb},
     roles::Role,
@@ -25,12 +21,6 @@ const MAX_IN_FLIGHT: usize = 32;
 const MAX_TRIES: u32 = 5;
 /// While state is being written, one event leaves in each of these.
 const TRICKLE: Duration = Duration::from_secs(1);
-/// What one object may be told, for each event type.
-const SPAM_LIMIT: Rate = Rate { interval: Duration::from_secs(300), burst: 25 };
-/// This many events that differ only in their message, this close together, become one.
-const FOLD_AFTER: usize = 10;
-const FOLD_WINDOW: Duration = Duration::from_secs(600);
-const MAX_SERIES_PER_OBJECT: usize = 32;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -77,26 +67,6 @@ impl Event {
     }
 }
 
-/// What has been said about one object.
-struct History {
-    /// For normal events and for warnings.
-    allowance: [Bucket; 2],
-    series: VecDeque<Series>,
-}
-
-/// One Event object, which counts the repeats.
-struct Series {
-    reason: &'static str,
-    /// `None` for the one that similar events are folded into.
-    message: Option<String>,
-    key: Key,
-    count: u32,
-    first: Now,
-    last: Instant,
-    /// Its place in the queue when it was last put there.
-    place: u64,
-}
-
 struct Pending {
     event: Event,
     source: String,
@@ -113,8 +83,7 @@ pub struct Recorder {
     queue: BTreeMap<u64, Pending>,
     pushed: u64,
     in_flight: BTreeMap<Id, (u64, Pending)>,
-    histories: HashMap<Uid, History>,
-    oldest_first: VecDeque<Uid>,
+    pub histories: Histories,
     last_sent: Instant,
     paused_until: Instant,
 }
@@ -132,20 +101,25 @@ impl Recorder {
         self.in_flight.contains_key(&id)
     }
 
-    pub fn push(&mut self, mut event: Event, source: String, shared: &mut Shared) {
+    pub fn push(&mut self, event: Event, source: String, shared: &mut Shared) {
         event.log();
-        if !event.role.sends_events() {
-            return;
+        if event.role.sends_events() {
+            let object = event.object.clone();
+            self.enqueue(event, source, shared);
+            self.histories.forget_if_gone(&object, &shared.cache);
         }
+    }
+
+    fn enqueue(&mut self, mut event: Event, source: String, shared: &mut Shared) {
         let now = shared.now;
         if self.is_full() {
             let progress = self.queue.extract_if(.., |_, held| held.event.tone == Tone::Progress);
             progress
                 .for_each(|(_, held)| shared.meter.record(held.event.role, Sample::EventDropped));
         }
-        self.remember(&event.uid);
         let has_room = !self.is_full() || event.tone != Tone::Progress;
-        let Some(history) = self.histories.get_mut(&event.uid) else { return };
+        self.pushed += 1;
+        let history = self.histories.of(&event, self.pushed);
         let allowance = &mut history.allowance[usize::from(event.tone == Tone::Warning)];
         if !has_room || !allowance.try_take(now.instant) {
             return shared.meter.record(event.role, Sample::EventDropped);
@@ -158,7 +132,6 @@ impl Recorder {
             }
         }
 
-        self.pushed += 1;
         let mut series = history.take_series(&mut event, now, shared.rng.u32(..));
         let exists = self.queue.remove(&series.place).map_or(series.count > 0, |held| held.exists);
         series.count = series.count.saturating_add(1);
@@ -170,20 +143,6 @@ impl Recorder {
         }
         let pending = Pending { event, source, key, count, first, last: now, exists, tries: 0 };
         self.queue.insert(self.pushed, pending);
-    }
-
-    fn remember(&mut self, uid: &Uid) {
-        if self.histories.contains_key(uid) {
-            return;
-        }
-        if self.histories.len() >= CAPACITY
-            && let Some(oldest) = self.oldest_first.pop_front()
-        {
-            self.histories.remove(&oldest);
-        }
-        let history = History { allowance: [Bucket::new(SPAM_LIMIT); 2], series: VecDeque::new() };
-        self.histories.insert(uid.clone(), history);
-        self.oldest_first.push_back(uid.clone());
     }
 
     /// Drops all that has not been sent.
@@ -242,47 +201,6 @@ impl Recorder {
                 self.queue.insert(place, pending);
             }
             None => shared.meter.record(pending.event.role, Sample::EventDropped),
-        }
-    }
-}
-
-impl History {
-    /// Removes the series that an event belongs to, or starts one.
-    fn take_series(&mut self, event: &mut Event, now: Now, salt: u32) -> Series {
-        let find = |message: &Option<String>| {
-            self.series.iter().position(|s| s.reason == event.reason && s.message == *message)
-        };
-        let similar = self.series.iter().filter(|series| {
-            series.reason == event.reason && now.instant.since(series.last) < FOLD_WINDOW
-        });
-        let mut message = Some(event.message.clone());
-        let is_folding = similar.clone().any(|series| series.message.is_none());
-        if find(&message).is_none() && (is_folding || similar.count() + 1 >= FOLD_AFTER) {
-            message = None;
-            event.message.insert_str(0, "(combined from similar events): ");
-        }
-        if let Some(series) = find(&message).and_then(|index| self.series.remove(index)) {
-            return series;
-        }
-        if self.series.len() >= MAX_SERIES_PER_OBJECT {
-            self.series.pop_front();
-        }
-        let object = &event.object.key;
-        let stem = &object.name()[..object.name().floor_char_boundary(220)];
-        let name = format!(
-            "{}.{:x}{salt:08x}",
-            stem.trim_end_matches(['.', '-']),
-            now.wall.as_microsecond()
-        );
-        let key = Key::new(object.namespace().unwrap_or("default"), &name);
-        Series {
-            reason: event.reason,
-            message,
-            key,
-            count: 0,
-            first: now,
-            last: now.instant,
-            place: 0,
         }
     }
 }
