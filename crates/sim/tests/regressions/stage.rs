@@ -7,7 +7,7 @@ use outrigger_core::{
     csi::{Call, Driver},
     engine::{Assignment, Engine, Id, Input, Output},
     time::{Instant, Now},
-    views::{Object, Scope, Version},
+    views::{Kind, Object, Scope, Version},
 };
 use outrigger_sim::{
     Unmetered,
@@ -19,6 +19,8 @@ pub struct Stage {
     /// Requests wait here until `answer` or `settle`.
     pub requests: Vec<(Id, Request)>,
     pub calls: Vec<(Id, Call)>,
+    /// The kind whose watch delivers nothing.
+    pub lagging: Option<Kind>,
     engine: Engine,
     now: Now,
     /// Each with the version up to which it has delivered, once it has listed.
@@ -29,7 +31,7 @@ impl Stage {
     pub fn new(api: ApiServer, assignment: Assignment, driver: Driver) -> Self {
         let engine = Engine::new(vec![assignment], Duration::ZERO, 1, Box::new(Unmetered));
         let (requests, calls, now, feeds) = Default::default();
-        let mut stage = Self { api, requests, calls, engine, now, feeds };
+        let mut stage = Self { api, requests, calls, lagging: None, engine, now, feeds };
         stage.give([Input::Driver(Some(driver))]);
         stage
     }
@@ -51,10 +53,13 @@ impl Stage {
         self.give([]);
     }
 
-    /// Brings every feed up to date, in one batch.
+    /// Brings the feeds up to date, in one batch.
     pub fn watch(&mut self) {
         let mut inputs = Vec::new();
         for (id, (feed, scope, position)) in &mut self.feeds {
+            if self.lagging == Some(feed.kind) {
+                continue;
+            }
             let seen = position.replace(self.api.version());
             let changes = self.api.changes_after(seen.unwrap_or(0)).iter();
             let changes =

@@ -1,0 +1,66 @@
+use outrigger_core::{
+    csi::{Capability::*, Driver},
+    roles::attacher::{Options, finalizer},
+    views::{Key, Kind, Ref},
+};
+use outrigger_sim::api::{ApiServer, resources};
+use serde_json::{Value, json};
+
+use crate::{SECOND, TUNING, stage::Stage};
+
+/// The attacher has seen an attachment, and will hear no more of any through its watch.
+fn lagging_behind(metadata: Value, secret: Value) -> (Stage, Ref) {
+    let named = |kind| Ref::new(kind, &Key::cluster_wide("it"));
+    let (mut api, attachment) = (ApiServer::default(), named(Kind::Attachment));
+    let csi = json!({"driver": "d", "volumeHandle": "h", "controllerPublishSecretRef": secret});
+    let source = json!({"persistentVolumeName": "it"});
+    for (kind, spec) in [
+        (
+            Kind::Volume,
+            json!({"capacity": resources(1), "accessModes": ["ReadWriteOnce"], "csi": csi}),
+        ),
+        (Kind::CsiNode, json!({"drivers": [{"name": "d", "nodeID": "n"}]})),
+        (Kind::Attachment, json!({"attacher": "d", "nodeName": "it", "source": source})),
+    ] {
+        api.create(&named(kind), json!({"spec": spec})).unwrap();
+    }
+    api.patch(&attachment, json!({"metadata": metadata})).unwrap();
+    let options = Options {
+        tuning: TUNING,
+        default_fs_type: String::new(),
+        reconcile_interval: SECOND,
+        max_entries: 0,
+        error_codes: false,
+        is_named: false,
+    };
+    let driver = Driver { name: "d".into(), capabilities: [ControllerService, Publish].into() };
+    let mut stage = Stage::new(api, options.assignment(None), driver);
+    stage.list();
+    stage.lagging = Some(Kind::Attachment);
+    (stage, attachment)
+}
+
+#[test]
+fn an_attachment_that_another_leader_has_finished_gets_no_error() {
+    let (mut stage, attachment) =
+        lagging_behind(json!({}), json!({"namespace": "system", "name": "missing"}));
+    let attached = json!({"attached": true});
+    stage.api.patch_status(&attachment, json!({"status": attached})).unwrap();
+    stage.settle();
+    assert_eq!(stage.api.get(&attachment).unwrap()["status"], attached);
+}
+
+#[test]
+fn nothing_is_published_for_an_attachment_that_needs_no_write_but_has_gone() {
+    for (is_gone, calls) in [(false, 1), (true, 0)] {
+        let annotations = json!({"csi.alpha.kubernetes.io/node-id": "n"});
+        let begun = json!({"finalizers": [finalizer("d")], "annotations": annotations});
+        let (mut stage, attachment) = lagging_behind(begun, Value::Null);
+        if is_gone {
+            stage.api.patch(&attachment, json!({"metadata": {"finalizers": null}})).unwrap();
+            stage.api.delete(&attachment).unwrap();
+        }
+        stage.settle();
+        assert_eq!(stage.calls.len(), calls);
+    }
+}

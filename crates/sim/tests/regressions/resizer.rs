@@ -1,0 +1,149 @@
+use outrigger_core::{
+    api::Verb,
+    csi::{Capability, Driver, Operation, Reply},
+    engine::{Election, Input},
+    roles::resizer::{Options, Resizer},
+    views::{Key, Kind, Ref},
+};
+use outrigger_sim::api::{ApiServer, resources, storage};
+use serde_json::{Value, json};
+
+use crate::{SECOND, TUNING, stage::Stage};
+
+/// The resizer and the modifier, with one worker each.
+pub fn resizing(api: ApiServer, election: Option<Election>) -> Stage {
+    let tuning = Some(TUNING);
+    let options = Options {
+        recovery: true,
+        classes: true,
+        pre_resize_annotation: false,
+        waits_for_pods: true,
+        extra_metadata: false,
+    };
+    let assignment = Resizer { options, resizer: tuning, modifier: tuning }.assignment(election);
+    Stage::new(api, assignment.unwrap(), driver())
+}
+
+pub fn driver() -> Driver {
+    use Capability::*;
+    Driver {
+        name: "d".into(),
+        capabilities: [ControllerService, Expand, Modify, ModifyProperties].into(),
+    }
+}
+
+pub fn sized(bytes: i64) -> Value {
+    json!({"spec": {"resources": {"requests": resources(bytes)}}})
+}
+
+pub fn bound_claim(api: &mut ApiServer, name: &str) -> Ref {
+    let claim = Ref::new(Kind::Claim, &Key::new("apps", name));
+    let object = json!({
+        "spec": {"volumeName": name, "resources": {"requests": resources(1)}},
+        "status": {"phase": "Bound", "capacity": resources(1)},
+    });
+    let uid = &api.create(&claim, object).unwrap()["metadata"]["uid"];
+    let volume = json!({"spec": {
+        "capacity": resources(1),
+        "accessModes": ["ReadWriteOnce"],
+        "claimRef": {"namespace": "apps", "name": name, "uid": uid},
+        "csi": {"driver": "d", "volumeHandle": name},
+    }});
+    api.create(&Ref::new(Kind::Volume, &Key::cluster_wide(name)), volume).unwrap();
+    claim
+}
+
+fn grant_every_call(stage: &mut Stage) {
+    stage.settle();
+    while let Some((id, call)) = stage.calls.pop() {
+        let reply = match call.operation {
+            Operation::Expand { bytes, .. } => {
+                Reply::Expanded { bytes, node_expansion_required: false }
+            }
+            _ => Reply::Done,
+        };
+        stage.give([Input::Reply(id, Ok(reply))]);
+        stage.settle();
+    }
+}
+
+#[test]
+fn two_claims_that_each_hold_the_worker_that_the_other_needs_both_finish() {
+    let mut api = ApiServer::default();
+    let [first, second] = ["first", "second"].map(|name| bound_claim(&mut api, name));
+    let mut stage = resizing(api, None);
+    let iops = json!({"metadata": {"annotations": {"d/iops": "1"}}});
+    stage.settle();
+
+    // The first takes the modifier's worker, and reads itself before its call.
+    stage.api.patch(&first, iops.clone()).unwrap();
+    stage.watch();
+    // The second takes the resizer's and waits for the modifier's. The read then shows a new size.
+    stage.api.patch(&second, iops).unwrap();
+    stage.api.patch(&second, sized(2)).unwrap();
+    stage.watch();
+    stage.api.patch(&first, sized(2)).unwrap();
+
+    grant_every_call(&mut stage);
+    for claim in [first, second] {
+        assert_eq!(storage(&stage.api.get(&claim).unwrap()["status"]["capacity"]), 2, "{claim}");
+    }
+}
+
+/// A claim is calling, and a second, whose size has been opened, waits for the one seat.
+fn one_calling_and_one_ready() -> Stage {
+    let mut api = ApiServer::default();
+    let [warm_up, first, second] =
+        ["warm-up", "first", "second"].map(|name| bound_claim(&mut api, name));
+    let mut stage = resizing(api, None);
+    stage.api.patch(&warm_up, sized(2)).unwrap();
+    grant_every_call(&mut stage);
+    for claim in [&first, &second] {
+        stage.api.patch(claim, sized(2)).unwrap();
+    }
+    stage.settle();
+    assert_eq!(storage(&stage.api.get(&second).unwrap()["status"]["allocatedResources"]), 2);
+    assert_eq!(stage.calls.len(), 1);
+    stage
+}
+
+#[test]
+fn a_claim_that_is_ready_calls_as_soon_as_a_seat_is_free_or_reads_again_after_a_long_wait() {
+    for (wait, calls, reads) in [(SECOND / 2, 1, 0), (SECOND, 0, 1)] {
+        let mut stage = one_calling_and_one_ready();
+        stage.wait(wait);
+        let (id, _) = stage.calls.remove(0);
+        stage.give([Input::Reply(
+            id,
+            Ok(Reply::Expanded { bytes: 2, node_expansion_required: false }),
+        )]);
+        let sent = stage.requests.iter().filter(|(_, request)| request.verb == Verb::Get).count();
+        assert_eq!((stage.calls.len(), sent), (calls, reads));
+        stage.settle();
+        assert_eq!(stage.calls.len(), 1);
+    }
+}
+
+#[test]
+fn a_class_is_recorded_although_a_lagging_view_of_the_volume_shows_it_already() {
+    let mut api = ApiServer::default();
+    let (claim, volume) =
+        (bound_claim(&mut api, "c"), Ref::new(Kind::Volume, &Key::cluster_wide("c")));
+    let class = json!({"driverName": "d", "parameters": {"tier": "1"}});
+    api.create(&Ref::new(Kind::AttributesClass, &Key::cluster_wide("silver")), class).unwrap();
+    let of_class = |name| json!({"spec": {"volumeAttributesClassName": name}});
+    api.patch(&volume, of_class("silver")).unwrap();
+    let mut stage = resizing(api, None);
+    stage.settle();
+
+    // Another leader has made it gold, and the user goes back.
+    stage.lagging = Some(Kind::Volume);
+    stage.api.patch(&volume, of_class("gold")).unwrap();
+    stage.api.patch(&claim, of_class("silver")).unwrap();
+    grant_every_call(&mut stage);
+    assert_eq!(
+        stage.api.get(&claim).unwrap()["status"]["currentVolumeAttributesClassName"],
+        "silver"
+    );
+    assert_eq!(stage.api.get(&volume).unwrap()["spec"]["volumeAttributesClassName"], "silver");
+}
