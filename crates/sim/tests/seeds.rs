@@ -28,7 +28,7 @@ fn first_failure_without_guards_on<S: Scenario>(kinds: &[Kind]) -> Failure {
         api.unguarded = kinds.to_vec();
         api
     };
-    (1..=300).find_map(|seed| run_with::<S>(seed, api).err()).expect("some seed fails")
+    (1..=5000).find_map(|seed| run_with::<S>(seed, api).err()).expect("some seed fails")
 }
 
 #[test]

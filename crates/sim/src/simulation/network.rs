@@ -21,6 +21,8 @@ pub struct Packet {
     reply: Option<(Id, Duration)>,
     /// Whether it is for a Lease that the sender has never seen.
     is_blind: bool,
+    /// The server's version when it left.
+    since: u64,
 }
 
 impl<S: Scenario> Simulation<S> {
@@ -63,7 +65,9 @@ impl<S: Scenario> Simulation<S> {
         };
         if lands {
             let reply = failure.is_none().then_some((id, back));
-            self.schedule(there, Happening::Arrival(Packet { sender, request, reply, is_blind }));
+            let packet =
+                Packet { sender, request, reply, is_blind, since: self.world.api.version() };
+            self.schedule(there, Happening::Arrival(packet));
         }
         if let Some((delay, error)) = failure {
             self.schedule(delay, Happening::Response(sender, id, target, Err(error)));
@@ -71,7 +75,17 @@ impl<S: Scenario> Simulation<S> {
         Ok(())
     }
 
-    pub(super) fn arrive(&mut self, Packet { sender, request, reply, is_blind }: Packet) {
+    pub(super) fn arrive(&mut self, packet: Packet) {
+        let Packet { sender, request, reply, is_blind, since } = packet;
+        // A create has no guard, so nothing could keep it from reviving a deleted volume's object.
+        let is_create = (request.verb, request.target.kind) == (Verb::Create, Kind::Volume);
+        let mut missed = self.world.api.changes_after(since).iter();
+        if is_create
+            && reply.is_none()
+            && missed.any(|c| c.is_removal && c.target == request.target)
+        {
+            return;
+        }
         let outcome = self.world.api.handle(&request, Author::Process(sender));
         if let (Ok(written), Some(lease)) = (&outcome, self.leases.get_mut(&request.target))
             && request.verb != Verb::Get

@@ -1,5 +1,6 @@
 use outrigger_core::{
     api::ApiError,
+    csi::{CallError, Code},
     engine::{Election, Input},
     roles::Role,
     views::{Key, Kind, Ref},
@@ -100,4 +101,28 @@ fn each_renewal_shows_a_new_second_because_client_go_sees_no_less() {
         record["renewTime"].as_str().unwrap().parse::<jiff::Timestamp>().unwrap().as_second()
     });
     assert!(seconds.is_sorted_by(|earlier, later| earlier < later), "{seconds:?}");
+}
+
+#[test]
+fn a_lost_call_stops_holding_the_lease_even_if_its_claim_went_while_the_role_stood_still() {
+    let mut api = ApiServer::default();
+    let claim = bound_claim(&mut api, "c");
+    api.patch(&claim, sized(2)).unwrap();
+    let mut stage = resizing(api, Some(election("ours", 5 * SECOND)));
+    stage.settle();
+    let (call, _) = stage.calls.remove(0);
+    let broken = CallError::Unanswered(Code::Unavailable, String::new());
+    stage.give([Input::Reply(call, Err(broken)), Input::Driver(None)]);
+    stage.settle();
+
+    stage.api.delete(&claim).unwrap();
+    stage.watch();
+    stage.give([Input::Driver(Some(driver()))]);
+    for _ in 0..4 {
+        stage.wait(5 * SECOND);
+        stage.settle();
+    }
+    stage.give([Input::Stop]);
+    stage.settle();
+    assert_eq!(stage.api.get(&lease()).unwrap()["spec"]["holderIdentity"], "");
 }

@@ -66,7 +66,7 @@ impl Work {
             }
         }
         task.started.get_or_insert(now);
-        task.steps += 1;
+        (task.steps, task.failures) = (task.steps + 1, 0);
         self.end_turn(subject, task);
         // The plan may have more to start, or a failure to record.
         self.agenda.push(subject, Priority::Continuing, now);
@@ -110,14 +110,18 @@ impl Work {
         // Getting ready early for a call that takes something away would only mean reading twice.
         let is_brisk = now.since(at) < BRISK && !method.takes_away();
         self.workers.note_call(subject.kind, &task.progress.hold, is_brisk);
+        let mut unresolved = self.unresolved.remove(&subject).unwrap_or_default();
         match &result {
             Err(error) if error.is_unresolved() && !method.only_reads() => {
-                self.unresolved.insert((subject.clone(), method))
+                unresolved.insert(method)
             }
             // A busy driver's refusal says nothing about the call that keeps it busy.
             Err(error) if !error.is_final() => false,
-            _ => self.unresolved.remove(&(subject.clone(), method)),
+            _ => unresolved.remove(&method),
         };
+        if !unresolved.is_empty() {
+            self.unresolved.insert(subject.clone(), unresolved);
+        }
         if let Some(call) = task.calls.extract_if(.., |call| call.method() == method).next() {
             self.mind.learn(&subject, &call, result, now);
         }
@@ -128,7 +132,7 @@ impl Work {
 
     /// A settled subject makes no call that could resolve its earlier ones.
     pub(super) fn abandon_calls(&mut self, subject: &Ref, now: Instant) {
-        if self.unresolved.extract_if(.., |(other, _)| other == subject).count() > 0 {
+        if self.unresolved.remove(subject).is_some() {
             self.abandoned_at = Some(now);
         }
     }

@@ -57,7 +57,7 @@ pub struct Work {
     calls: BTreeMap<Id, SentCall>,
     reservations: Reservations,
     /// Calls that ended without the driver's word on them.
-    unresolved: BTreeSet<(Ref, Method)>,
+    unresolved: HashMap<Ref, BTreeSet<Method>>,
     /// When a subject with such a call last needed nothing more.
     abandoned_at: Option<Instant>,
     next_resync: Option<Instant>,
@@ -102,7 +102,7 @@ impl Work {
             requests: BTreeMap::new(),
             calls: BTreeMap::new(),
             reservations: Reservations::default(),
-            unresolved: BTreeSet::new(),
+            unresolved: HashMap::default(),
             abandoned_at: None,
             next_resync: None,
         }
@@ -392,10 +392,12 @@ impl Work {
             debug!(kind, %object, reason = <&str>::from(reason), "Waiting");
             task.wait_for(reason, now);
             self.agenda.set_timer(subject, until);
-        } else if was_active {
-            debug!(kind, %object, "Settled");
-            self.abandon_calls(subject, now);
+            return;
         }
+        if was_active {
+            debug!(kind, %object, "Settled");
+        }
+        self.abandon_calls(subject, now);
     }
 
     /// Forgets what was gathered for a call, and frees what was held unless one is in flight.

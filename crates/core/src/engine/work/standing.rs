@@ -9,7 +9,7 @@ use crate::{
 
 impl Work {
     pub fn kept_in_mind(&self) -> impl Iterator<Item = Ref> {
-        let unresolved = self.unresolved.iter().map(|(subject, _)| subject);
+        let unresolved = self.unresolved.keys();
         let subjects = self.tasks.keys().chain(self.subscriptions.subjects()).chain(unresolved);
         subjects.cloned().chain(self.mind.remembered())
     }
