@@ -1,17 +1,16 @@
 use outrigger_core::{
     csi::{Capability::*, Driver},
     roles::attacher::{Options, finalizer},
-    views::{Key, Kind, Ref},
+    views::{Kind, Ref},
 };
 use outrigger_sim::api::{ApiServer, resources};
 use serde_json::{Value, json};
 
-use crate::{SECOND, TUNING, stage::Stage};
+use crate::{SECOND, TUNING, named, stage::Stage};
 
 /// The attacher has seen an attachment, and will hear no more of any through its watch.
 fn lagging_behind(metadata: Value, secret: Value) -> (Stage, Ref) {
-    let named = |kind| Ref::new(kind, &Key::cluster_wide("it"));
-    let (mut api, attachment) = (ApiServer::default(), named(Kind::Attachment));
+    let (mut api, attachment) = (ApiServer::default(), named(Kind::Attachment, "it"));
     let csi = json!({"driver": "d", "volumeHandle": "h", "controllerPublishSecretRef": secret});
     let source = json!({"persistentVolumeName": "it"});
     for (kind, spec) in [
@@ -22,7 +21,7 @@ fn lagging_behind(metadata: Value, secret: Value) -> (Stage, Ref) {
         (Kind::CsiNode, json!({"drivers": [{"name": "d", "nodeID": "n"}]})),
         (Kind::Attachment, json!({"attacher": "d", "nodeName": "it", "source": source})),
     ] {
-        api.create(&named(kind), json!({"spec": spec})).unwrap();
+        api.create(&named(kind, "it"), json!({"spec": spec})).unwrap();
     }
     api.patch(&attachment, json!({"metadata": metadata})).unwrap();
     let options = Options {

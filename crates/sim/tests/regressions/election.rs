@@ -126,3 +126,17 @@ fn a_lost_call_stops_holding_the_lease_even_if_its_claim_went_while_the_role_sto
     stage.settle();
     assert_eq!(stage.api.get(&lease()).unwrap()["spec"]["holderIdentity"], "");
 }
+
+#[test]
+fn an_edit_that_is_no_renewal_does_not_prolong_anothers_lease() {
+    let mut api = ApiServer::default();
+    api.create(&lease(), held_by("theirs", 15)).unwrap();
+    let mut stage = resizing(api, Some(election("ours", 5 * SECOND)));
+    stage.settle();
+    stage.wait(10 * SECOND);
+    stage.api.patch(&lease(), json!({"metadata": {"labels": {"backup": "yes"}}})).unwrap();
+    stage.settle();
+    stage.wait(5 * SECOND);
+    stage.settle();
+    assert_eq!(stage.api.get(&lease()).unwrap()["spec"]["holderIdentity"], "ours");
+}

@@ -1,14 +1,14 @@
 use outrigger_core::{
     api::Verb,
-    csi::{Capability, Driver, Operation, Reply},
-    engine::{Election, Input},
+    csi::{Capability, Driver},
+    engine::Election,
     roles::resizer::{Options, Resizer},
-    views::{Key, Kind, Ref},
+    views::{Kind, Ref},
 };
 use outrigger_sim::api::{ApiServer, resources, storage};
 use serde_json::{Value, json};
 
-use crate::{SECOND, TUNING, stage::Stage};
+use crate::{SECOND, TUNING, named, stage::Stage};
 
 /// The resizer and the modifier, with one worker each.
 pub fn resizing(api: ApiServer, election: Option<Election>) -> Stage {
@@ -37,7 +37,7 @@ pub fn sized(bytes: i64) -> Value {
 }
 
 pub fn bound_claim(api: &mut ApiServer, name: &str) -> Ref {
-    let claim = Ref::new(Kind::Claim, &Key::new("apps", name));
+    let claim = named(Kind::Claim, name);
     let object = json!({
         "spec": {"volumeName": name, "resources": {"requests": resources(1)}},
         "status": {"phase": "Bound", "capacity": resources(1)},
@@ -49,20 +49,14 @@ pub fn bound_claim(api: &mut ApiServer, name: &str) -> Ref {
         "claimRef": {"namespace": "apps", "name": name, "uid": uid},
         "csi": {"driver": "d", "volumeHandle": name},
     }});
-    api.create(&Ref::new(Kind::Volume, &Key::cluster_wide(name)), volume).unwrap();
+    api.create(&named(Kind::Volume, name), volume).unwrap();
     claim
 }
 
-fn grant_every_call(stage: &mut Stage) {
+pub fn grant_every_call(stage: &mut Stage) {
     stage.settle();
-    while let Some((id, call)) = stage.calls.pop() {
-        let reply = match call.operation {
-            Operation::Expand { bytes, .. } => {
-                Reply::Expanded { bytes, node_expansion_required: false }
-            }
-            _ => Reply::Done,
-        };
-        stage.give([Input::Reply(id, Ok(reply))]);
+    while !stage.calls.is_empty() {
+        stage.grant_a_call();
         stage.settle();
     }
 }
@@ -112,11 +106,7 @@ fn a_claim_that_is_ready_calls_as_soon_as_a_seat_is_free_or_reads_again_after_a_
     for (wait, calls, reads) in [(SECOND / 2, 1, 0), (SECOND, 0, 1)] {
         let mut stage = one_calling_and_one_ready();
         stage.wait(wait);
-        let (id, _) = stage.calls.remove(0);
-        stage.give([Input::Reply(
-            id,
-            Ok(Reply::Expanded { bytes: 2, node_expansion_required: false }),
-        )]);
+        stage.grant_a_call();
         let sent = stage.requests.iter().filter(|(_, request)| request.verb == Verb::Get).count();
         assert_eq!((stage.calls.len(), sent), (calls, reads));
         stage.settle();
@@ -127,10 +117,9 @@ fn a_claim_that_is_ready_calls_as_soon_as_a_seat_is_free_or_reads_again_after_a_
 #[test]
 fn a_class_is_recorded_although_a_lagging_view_of_the_volume_shows_it_already() {
     let mut api = ApiServer::default();
-    let (claim, volume) =
-        (bound_claim(&mut api, "c"), Ref::new(Kind::Volume, &Key::cluster_wide("c")));
+    let (claim, volume) = (bound_claim(&mut api, "c"), named(Kind::Volume, "c"));
     let class = json!({"driverName": "d", "parameters": {"tier": "1"}});
-    api.create(&Ref::new(Kind::AttributesClass, &Key::cluster_wide("silver")), class).unwrap();
+    api.create(&named(Kind::AttributesClass, "silver"), class).unwrap();
     let of_class = |name| json!({"spec": {"volumeAttributesClassName": name}});
     api.patch(&volume, of_class("silver")).unwrap();
     let mut stage = resizing(api, None);
@@ -146,4 +135,19 @@ fn a_class_is_recorded_although_a_lagging_view_of_the_volume_shows_it_already() 
         "silver"
     );
     assert_eq!(stage.api.get(&volume).unwrap()["spec"]["volumeAttributesClassName"], "silver");
+}
+
+#[test]
+fn a_result_is_not_recorded_on_a_new_volume_of_the_same_name() {
+    let mut api = ApiServer::default();
+    let (claim, volume) = (bound_claim(&mut api, "c"), named(Kind::Volume, "c"));
+    api.patch(&claim, sized(2)).unwrap();
+    let mut stage = resizing(api, None);
+    stage.settle();
+    for object in [&claim, &volume] {
+        stage.api.delete(object).unwrap();
+    }
+    bound_claim(&mut stage.api, "c");
+    grant_every_call(&mut stage);
+    assert_eq!(storage(&stage.api.get(&volume).unwrap()["spec"]["capacity"]), 1);
 }

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, time::Duration};
 
 use outrigger_core::{
     api::{Feed, FeedEvent, Request},
-    csi::{Call, Driver},
+    csi::{Call, Driver, Operation, Reply},
     engine::{Assignment, Engine, Id, Input, Output},
     time::{Instant, Now},
     views::{Kind, Object, Scope, Version},
@@ -100,6 +100,22 @@ impl Stage {
         });
         let responses: Vec<_> = responses.collect();
         self.give(responses);
+    }
+
+    pub fn grant_a_call(&mut self) {
+        let (id, call) = self.calls.remove(0);
+        let reply = match call.operation {
+            Operation::Expand { bytes, .. } => {
+                Reply::Expanded { bytes, node_expansion_required: false }
+            }
+            _ => Reply::Done,
+        };
+        self.give([Input::Reply(id, Ok(reply))]);
+    }
+
+    pub fn warnings(&self) -> Vec<String> {
+        let events = self.api.list(Kind::Event).filter(|(_, event)| event["type"] == "Warning");
+        events.map(|(_, event)| event["message"].to_string()).collect()
     }
 
     /// Goes on until the engine waits for the driver or for time to pass.

@@ -1,0 +1,134 @@
+use std::time::Duration;
+
+use outrigger_core::{
+    csi::{Capability, Driver, Method},
+    roles::provisioner::Options,
+    views::Kind::{self, *},
+};
+use outrigger_sim::api::{ApiServer, resources};
+use serde_json::{Value, json};
+
+use crate::{TUNING, named, stage::Stage};
+
+fn provisioning(api: ApiServer, lacking: Option<Capability>) -> Stage {
+    use Capability::*;
+    let options = Options {
+        tuning: TUNING,
+        name_prefix: "pvc".into(),
+        uuid_length: None,
+        default_fs_type: String::new(),
+        extra_metadata: false,
+        topology: true,
+        strict_topology: false,
+        immediate_topology: true,
+        publishes_read_only: false,
+        guards_volume_mode: true,
+        attributes_classes: true,
+        cross_namespace: false,
+        sweep_interval: Duration::ZERO,
+        namespace: "system".into(),
+        instance: String::new(),
+        node: None,
+        capacity: None,
+    };
+    let all = [ControllerService, CreateDelete, Clone, Snapshot, Modify];
+    let capabilities = all.into_iter().filter(|it| Some(*it) != lacking).collect();
+    Stage::new(api, options.assignment(None), Driver { name: "d".into(), capabilities })
+}
+
+/// A class, an attributes class, a bound claim and a ready snapshot, each called `it`.
+fn cluster() -> ApiServer {
+    let mut api = ApiServer::default();
+    let mut create = |kind, object| {
+        let uid = &api.create(&named(kind, "it"), object).unwrap()["metadata"]["uid"];
+        json!({"namespace": "apps", "name": "it", "uid": uid})
+    };
+    create(StorageClass, json!({"provisioner": "d"}));
+    create(AttributesClass, json!({"driverName": "d", "parameters": {"tier": "1"}}));
+    let spec = json!({"volumeName": "it", "resources": {"requests": resources(1)}});
+    let claim = create(Claim, json!({"spec": spec, "status": {"phase": "Bound"}}));
+    let spec = json!({
+        "capacity": resources(1),
+        "accessModes": ["ReadWriteOnce"],
+        "persistentVolumeReclaimPolicy": "Delete",
+        "claimRef": claim,
+        "csi": {"driver": "d", "volumeHandle": "h"},
+    });
+    create(Volume, json!({"spec": spec, "status": {"phase": "Bound"}}));
+    let status = json!({"boundVolumeSnapshotContentName": "it", "readyToUse": true});
+    let snapshot = create(Snapshot, json!({"status": status}));
+    let spec =
+        json!({"driver": "d", "volumeSnapshotRef": snapshot, "sourceVolumeMode": "Filesystem"});
+    create(SnapshotContent, json!({"spec": spec, "status": {"snapshotHandle": "s"}}));
+    api
+}
+
+/// Orders a volume with every trimming. Gives the warnings, or `None` if the driver is called.
+fn refusal(mut api: ApiServer, source: Kind, lacking: Option<Capability>) -> Option<String> {
+    let resource = source.resource();
+    let claim = json!({
+        "metadata": {"annotations": {"volume.kubernetes.io/storage-provisioner": "d"}},
+        "spec": {
+            "accessModes": ["ReadWriteOnce"],
+            "resources": {"requests": resources(1)},
+            "storageClassName": "it",
+            "volumeAttributesClassName": "it",
+            "dataSource": {"apiGroup": resource.group, "kind": resource.kind, "name": "it"},
+        },
+        "status": {"phase": "Pending"},
+    });
+    api.create(&named(Claim, "copy"), claim).unwrap();
+    let mut stage = provisioning(api, lacking);
+    stage.settle();
+    stage.calls.is_empty().then(|| stage.warnings().concat())
+}
+
+#[test]
+fn no_volume_is_ordered_from_a_driver_that_would_ignore_a_part_of_the_order() {
+    for (source, lacking, cause) in [
+        (Claim, Capability::Clone, "the driver cannot copy"),
+        (Snapshot, Capability::Snapshot, "the driver cannot copy"),
+        (Claim, Capability::Modify, "needs a driver that can modify volumes"),
+    ] {
+        assert_eq!(refusal(cluster(), source, None), None);
+        let warning = refusal(cluster(), source, Some(lacking)).unwrap();
+        assert!(warning.contains(cause), "{warning}");
+    }
+}
+
+#[test]
+fn no_volume_is_ordered_with_a_source_or_a_class_that_is_not_fit() {
+    for (source, kind, edit, cause) in [
+        (Claim, Volume, json!({"spec": {"claimRef": {"uid": "another"}}}), "is not bound"),
+        (Claim, AttributesClass, json!({"driverName": "e"}), "is for the driver e"),
+        (Snapshot, SnapshotContent, json!({"spec": {"sourceVolumeMode": "Block"}}), "volumeMode"),
+    ] {
+        let mut api = cluster();
+        api.patch(&named(kind, "it"), edit).unwrap();
+        let warning = refusal(api, source, None).unwrap();
+        assert!(warning.contains(cause), "{warning}");
+    }
+}
+
+#[test]
+fn a_snapshot_that_is_being_deleted_is_not_restored() {
+    let (mut api, snapshot) = (cluster(), named(Snapshot, "it"));
+    api.patch(&snapshot, json!({"metadata": {"finalizers": ["example.com/other"]}})).unwrap();
+    api.delete(&snapshot).unwrap();
+    assert!(refusal(api, Snapshot, None).unwrap().contains("is being deleted"));
+}
+
+#[test]
+fn a_released_volume_is_deleted_only_if_its_claim_has_gone_or_has_got_another() {
+    for (bound_to, is_deleted) in
+        [(json!("it"), false), (Value::Null, false), (json!("other"), true)]
+    {
+        let mut api = cluster();
+        api.patch(&named(Claim, "it"), json!({"spec": {"volumeName": bound_to}})).unwrap();
+        api.patch_status(&named(Volume, "it"), json!({"status": {"phase": "Released"}})).unwrap();
+        let mut stage = provisioning(api, None);
+        stage.settle();
+        let methods = Vec::from_iter(stage.calls.iter().map(|(_, call)| call.method()));
+        assert_eq!(methods, Vec::from_iter(is_deleted.then_some(Method::DeleteVolume)));
+    }
+}
