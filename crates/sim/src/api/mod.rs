@@ -60,6 +60,12 @@ impl ApiServer {
     pub fn delete(&mut self, target: &Ref) -> Outcome {
         self.handle(&Request::new(Verb::Delete, target.clone(), None), Author::Cluster)
     }
+
+    /// Deletes an object, and strips its finalizers.
+    pub fn force_out(&mut self, target: &Ref) {
+        _ = self.delete(target);
+        _ = self.patch(target, json!({"metadata": {"finalizers": null}}));
+    }
 }
 
 impl ApiServer {

@@ -56,8 +56,7 @@ fn nothing_is_published_for_an_attachment_that_needs_no_write_but_has_gone() {
         let begun = json!({"finalizers": [finalizer("d")], "annotations": annotations});
         let (mut stage, attachment) = lagging_behind(begun, Value::Null);
         if is_gone {
-            stage.api.patch(&attachment, json!({"metadata": {"finalizers": null}})).unwrap();
-            stage.api.delete(&attachment).unwrap();
+            stage.api.force_out(&attachment);
         }
         stage.settle();
         assert_eq!(stage.calls.len(), calls);

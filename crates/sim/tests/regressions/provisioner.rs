@@ -1,14 +1,18 @@
 use std::time::Duration;
 
 use outrigger_core::{
-    csi::{Capability, Driver, Method},
+    csi::{Capability, CreatedVolume, Driver, Method, Operation, Reply},
+    engine::Input,
     roles::provisioner::Options,
-    views::Kind::{self, *},
+    views::{
+        Kind::{self, *},
+        Ref,
+    },
 };
 use outrigger_sim::api::{ApiServer, resources};
 use serde_json::{Value, json};
 
-use crate::{TUNING, named, stage::Stage};
+use crate::{SECOND, TUNING, named, stage::Stage};
 
 fn provisioning(api: ApiServer, lacking: Option<Capability>) -> Stage {
     use Capability::*;
@@ -63,8 +67,8 @@ fn cluster() -> ApiServer {
     api
 }
 
-/// Orders a volume with every trimming. Gives the warnings, or `None` if the driver is called.
-fn refusal(mut api: ApiServer, source: Kind, lacking: Option<Capability>) -> Option<String> {
+/// The provisioner has just listed a claim with a source and an attributes class.
+fn ordering(mut api: ApiServer, source: Kind, lacking: Option<Capability>) -> Stage {
     let resource = source.resource();
     let claim = json!({
         "metadata": {"annotations": {"volume.kubernetes.io/storage-provisioner": "d"}},
@@ -79,6 +83,12 @@ fn refusal(mut api: ApiServer, source: Kind, lacking: Option<Capability>) -> Opt
     });
     api.create(&named(Claim, "copy"), claim).unwrap();
     let mut stage = provisioning(api, lacking);
+    stage.list();
+    stage
+}
+
+/// The warnings, or `None` if the driver is called.
+fn refusal(mut stage: Stage) -> Option<String> {
     stage.settle();
     stage.calls.is_empty().then(|| stage.warnings().concat())
 }
@@ -90,8 +100,8 @@ fn no_volume_is_ordered_from_a_driver_that_would_ignore_a_part_of_the_order() {
         (Snapshot, Capability::Snapshot, "the driver cannot copy"),
         (Claim, Capability::Modify, "needs a driver that can modify volumes"),
     ] {
-        assert_eq!(refusal(cluster(), source, None), None);
-        let warning = refusal(cluster(), source, Some(lacking)).unwrap();
+        assert_eq!(refusal(ordering(cluster(), source, None)), None);
+        let warning = refusal(ordering(cluster(), source, Some(lacking))).unwrap();
         assert!(warning.contains(cause), "{warning}");
     }
 }
@@ -105,7 +115,7 @@ fn no_volume_is_ordered_with_a_source_or_a_class_that_is_not_fit() {
     ] {
         let mut api = cluster();
         api.patch(&named(kind, "it"), edit).unwrap();
-        let warning = refusal(api, source, None).unwrap();
+        let warning = refusal(ordering(api, source, None)).unwrap();
         assert!(warning.contains(cause), "{warning}");
     }
 }
@@ -115,7 +125,7 @@ fn a_snapshot_that_is_being_deleted_is_not_restored() {
     let (mut api, snapshot) = (cluster(), named(Snapshot, "it"));
     api.patch(&snapshot, json!({"metadata": {"finalizers": ["example.com/other"]}})).unwrap();
     api.delete(&snapshot).unwrap();
-    assert!(refusal(api, Snapshot, None).unwrap().contains("is being deleted"));
+    assert!(refusal(ordering(api, Snapshot, None)).unwrap().contains("is being deleted"));
 }
 
 #[test]
@@ -128,7 +138,65 @@ fn a_released_volume_is_deleted_only_if_its_claim_has_gone_or_has_got_another() 
         api.patch_status(&named(Volume, "it"), json!({"status": {"phase": "Released"}})).unwrap();
         let mut stage = provisioning(api, None);
         stage.settle();
-        let methods = Vec::from_iter(stage.calls.iter().map(|(_, call)| call.method()));
-        assert_eq!(methods, Vec::from_iter(is_deleted.then_some(Method::DeleteVolume)));
+        assert_eq!(deletes(&stage), is_deleted);
     }
+}
+
+fn deletes(stage: &Stage) -> bool {
+    stage.calls.iter().any(|(_, call)| call.method() == Method::DeleteVolume)
+}
+
+#[test]
+fn a_volume_that_has_passed_to_another_claim_unseen_is_not_cloned() {
+    let mut stage = ordering(cluster(), Claim, None);
+    stage.lagging = Some(Volume);
+    stage
+        .api
+        .patch(&named(Volume, "it"), json!({"spec": {"claimRef": {"uid": "another"}}}))
+        .unwrap();
+    assert!(refusal(stage).unwrap().contains("is not bound"));
+}
+
+/// The driver has answered with the volume `new`. Gives the name that its object is to have.
+fn created(has_source: bool) -> (Stage, Ref) {
+    let mut stage = ordering(cluster(), Claim, None);
+    stage.settle();
+    let (id, call) = stage.calls.remove(0);
+    let Operation::CreateVolume(request) = call.operation else { panic!("{call:?}") };
+    let volume = CreatedVolume { handle: "new".into(), has_source, ..CreatedVolume::default() };
+    stage.give([Input::Reply(id, Ok(Reply::Created(Box::new(volume))))]);
+    (stage, named(Volume, &request.name))
+}
+
+#[test]
+fn a_misreported_volume_is_deleted_unless_another_leader_has_recorded_it_unseen() {
+    for is_recorded in [false, true] {
+        let (mut stage, volume) = created(false);
+        stage.lagging = Some(Volume);
+        if is_recorded {
+            let csi = json!({"driver": "d", "volumeHandle": "new"});
+            stage.api.create(&volume, json!({"spec": {"csi": csi}})).unwrap();
+        }
+        stage.settle();
+        assert_eq!(deletes(&stage), !is_recorded);
+    }
+}
+
+#[test]
+fn a_volume_is_not_deleted_while_the_stored_journal_could_bring_it_back() {
+    let (mut stage, volume) = created(true);
+    stage.answer();
+    stage.api.delete(&named(Claim, "copy")).unwrap();
+    stage.api.patch_status(&volume, json!({"status": {"phase": "Released"}})).unwrap();
+    let mut journal = Vec::new();
+    for _ in 0..10 {
+        stage.watch();
+        journal.extend(stage.requests.extract_if(.., |(_, request)| request.target.kind == Lease));
+        stage.answer();
+    }
+    assert!(!deletes(&stage));
+    stage.requests.extend(journal);
+    stage.wait(SECOND);
+    stage.settle();
+    assert!(deletes(&stage));
 }

@@ -6,7 +6,7 @@ use outrigger_core::{
         Key,
         Kind::{self, *},
         Ref,
-        snapshot::Form,
+        snapshot::{Form, names::MEMBER_FINALIZER},
     },
 };
 use outrigger_sim::api::ApiServer;
@@ -14,21 +14,27 @@ use serde_json::{Value, json};
 
 use crate::{SECOND, TUNING, named, resizer::bound_claim, stage::Stage};
 
-fn settled(api: ApiServer, assignment: Assignment) -> Stage {
+fn listed(api: ApiServer, assignment: Assignment) -> Stage {
     let capabilities = [Capability::ControllerService, Capability::Snapshot].into();
     let mut stage = Stage::new(api, assignment, Driver { name: "d".into(), capabilities });
-    stage.settle();
+    stage.list();
     stage
 }
 
-fn controlling(api: ApiServer) -> Stage {
+fn controller(api: ApiServer) -> Stage {
     let options = snapshot_controller::Options {
         tuning: TUNING,
         groups: true,
         records_volume_mode: true,
         distributed: false,
     };
-    settled(api, options.assignment(None))
+    listed(api, options.assignment(None))
+}
+
+fn controlling(api: ApiServer) -> Stage {
+    let mut stage = controller(api);
+    stage.settle();
+    stage
 }
 
 /// A claim, both kinds of class, and a snapshot or a group with this status, each called `it`.
@@ -69,8 +75,8 @@ fn what_has_lost_its_content_is_never_taken_again() {
     }
 }
 
-#[test]
-fn a_content_that_is_being_deleted_is_not_bound() {
+/// A pre-provisioned snapshot, and its content.
+fn imported() -> (ApiServer, Ref) {
     let (mut api, content) = (ApiServer::default(), named(SnapshotContent, "it"));
     let source = json!({"volumeSnapshotContentName": "it"});
     api.create(&named(Snapshot, "it"), json!({"spec": {"source": source}})).unwrap();
@@ -81,10 +87,66 @@ fn a_content_that_is_being_deleted_is_not_bound() {
     });
     let metadata = json!({"finalizers": [Form::Single.names().content_finalizer]});
     api.create(&content, json!({"metadata": metadata, "spec": spec})).unwrap();
+    (api, content)
+}
+
+#[test]
+fn a_content_that_is_being_deleted_is_not_bound() {
+    let (mut api, content) = imported();
     api.delete(&content).unwrap();
     let stage = controlling(api);
     assert!(stage.warnings().concat().contains("is being deleted"));
-    assert_eq!(stage.api.get(&content).unwrap()["spec"], spec);
+    assert!(!is_bound(&content, &stage));
+}
+
+fn is_bound(content: &Ref, stage: &Stage) -> bool {
+    stage.api.get(content).unwrap()["spec"]["volumeSnapshotRef"]["uid"].is_string()
+}
+
+/// Runs the controller while the object `it` of this kind, if any, is forced out unseen.
+fn controlling_without(gone: Option<Kind>, api: ApiServer) -> Stage {
+    let mut stage = controller(api);
+    stage.lagging = gone;
+    gone.into_iter().for_each(|kind| stage.api.force_out(&named(kind, "it")));
+    stage.settle();
+    stage
+}
+
+#[test]
+fn no_content_is_made_for_a_snapshot_or_a_claim_that_needs_no_write_but_has_gone() {
+    for gone in [None, Some(Snapshot), Some(Claim)] {
+        let mut api = controlling(asked_for(Form::Single, Value::Null)).api;
+        api.force_out(&only(SnapshotContent, &api));
+        let stage = controlling_without(gone, api);
+        assert_eq!(stage.api.list(SnapshotContent).count(), usize::from(gone.is_none()));
+    }
+}
+
+#[test]
+fn no_content_is_bound_to_a_snapshot_that_needs_no_write_but_has_gone() {
+    for gone in [None, Some(Snapshot)] {
+        let (api, content) = imported();
+        let mut api = controlling(api).api;
+        api.patch(&content, json!({"spec": {"volumeSnapshotRef": {"uid": null}}})).unwrap();
+        assert_eq!(is_bound(&content, &controlling_without(gone, api)), gone.is_none());
+    }
+}
+
+#[test]
+fn a_member_is_held_by_a_group_that_the_watch_has_not_shown() {
+    for is_its_group in [true, false] {
+        let (mut stage, member) = (controlling(ApiServer::default()), named(Snapshot, "it"));
+        stage.lagging = Some(Group);
+        let group = stage.api.create(&named(Group, "it"), json!({})).unwrap();
+        let uid = if is_its_group { group["metadata"]["uid"].clone() } else { json!("earlier") };
+        let resource = Group.resource();
+        let owner = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "name": "it", "uid": uid});
+        let metadata = json!({"finalizers": [MEMBER_FINALIZER], "ownerReferences": [owner]});
+        stage.api.create(&member, json!({"metadata": metadata})).unwrap();
+        stage.api.delete(&member).unwrap();
+        stage.settle();
+        assert_eq!(stage.api.get(&member).is_some(), is_its_group);
+    }
 }
 
 #[test]
@@ -122,6 +184,8 @@ fn another_drivers_class_is_not_used() {
             node: None,
             poll_interval: SECOND,
         };
-        assert_eq!(settled(api, options.assignment(None)).calls.len(), calls);
+        let mut stage = listed(api, options.assignment(None));
+        stage.settle();
+        assert_eq!(stage.calls.len(), calls);
     }
 }

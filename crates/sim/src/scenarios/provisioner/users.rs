@@ -92,8 +92,7 @@ pub fn relent(world: &mut World) {
         let is_usable =
             |source: &Value| !is_deleting(source) && source["status"]["phase"] != "Pending";
         if source.is_some_and(|source| !world.api.get(&source).is_some_and(|s| is_usable(&s))) {
-            _ = world.api.delete(&claim);
-            _ = world.api.patch(&claim, json!({"metadata": {"finalizers": null}}));
+            world.api.force_out(&claim);
         }
     }
 }
