@@ -5,6 +5,7 @@ use outrigger_core::{
     engine::Input,
     roles::provisioner::Options,
     views::{
+        Key,
         Kind::{self, *},
         Ref,
     },
@@ -28,7 +29,7 @@ fn provisioning(api: ApiServer, lacking: Option<Capability>) -> Stage {
         publishes_read_only: false,
         guards_volume_mode: true,
         attributes_classes: true,
-        cross_namespace: false,
+        cross_namespace: true,
         sweep_interval: Duration::ZERO,
         namespace: "system".into(),
         instance: String::new(),
@@ -58,7 +59,8 @@ fn cluster() -> ApiServer {
         "claimRef": claim,
         "csi": {"driver": "d", "volumeHandle": "h"},
     });
-    create(Volume, json!({"spec": spec, "status": {"phase": "Bound"}}));
+    let metadata = json!({"finalizers": ["external-provisioner.volume.kubernetes.io/finalizer"]});
+    create(Volume, json!({"metadata": metadata, "spec": spec, "status": {"phase": "Bound"}}));
     let status = json!({"boundVolumeSnapshotContentName": "it", "readyToUse": true});
     let snapshot = create(Snapshot, json!({"status": status}));
     let spec =
@@ -69,22 +71,30 @@ fn cluster() -> ApiServer {
 
 /// The provisioner has just listed a claim with a source and an attributes class.
 fn ordering(mut api: ApiServer, source: Kind, lacking: Option<Capability>) -> Stage {
+    api.create(&named(Claim, "copy"), copy_of(source)).unwrap();
+    let mut stage = provisioning(api, lacking);
+    stage.list();
+    stage
+}
+
+fn copy_of(source: Kind) -> Value {
     let resource = source.resource();
-    let claim = json!({
+    json!({
         "metadata": {"annotations": {"volume.kubernetes.io/storage-provisioner": "d"}},
         "spec": {
             "accessModes": ["ReadWriteOnce"],
             "resources": {"requests": resources(1)},
             "storageClassName": "it",
             "volumeAttributesClassName": "it",
-            "dataSource": {"apiGroup": resource.group, "kind": resource.kind, "name": "it"},
+            "dataSourceRef": {
+                "apiGroup": resource.group,
+                "kind": resource.kind,
+                "namespace": "apps",
+                "name": "it",
+            },
         },
         "status": {"phase": "Pending"},
-    });
-    api.create(&named(Claim, "copy"), claim).unwrap();
-    let mut stage = provisioning(api, lacking);
-    stage.list();
-    stage
+    })
 }
 
 /// The warnings, or `None` if the driver is called.
@@ -155,6 +165,27 @@ fn a_volume_that_has_passed_to_another_claim_unseen_is_not_cloned() {
         .patch(&named(Volume, "it"), json!({"spec": {"claimRef": {"uid": "another"}}}))
         .unwrap();
     assert!(refusal(stage).unwrap().contains("is not bound"));
+}
+
+#[test]
+fn a_grant_that_has_been_withdrawn_unseen_opens_nothing() {
+    for is_withdrawn in [false, true] {
+        let (mut api, grant) = (cluster(), Ref::new(ReferenceGrant, &Key::new("apps", "it")));
+        let from = json!({"group": "", "kind": "PersistentVolumeClaim", "namespace": "guests"});
+        let to = json!({"group": "", "kind": "PersistentVolumeClaim"});
+        api.create(&grant, json!({"spec": {"from": [from], "to": [to]}})).unwrap();
+        let claim = |namespace| Ref::new(Claim, &Key::new(namespace, "copy"));
+        // The grants are watched only while some claim waits for one.
+        api.create(&claim("strangers"), copy_of(Claim)).unwrap();
+        let mut stage = provisioning(api, None);
+        stage.settle();
+        stage.lagging = Some(ReferenceGrant);
+        if is_withdrawn {
+            stage.api.force_out(&grant);
+        }
+        stage.api.create(&claim("guests"), copy_of(Claim)).unwrap();
+        assert_eq!(refusal(stage).is_some(), is_withdrawn);
+    }
 }
 
 /// The driver has answered with the volume `new`. Gives the name that its object is to have.

@@ -118,10 +118,15 @@ impl Stage {
         events.map(|(_, event)| event["message"].to_string()).collect()
     }
 
+    fn has_unlisted_feeds(&self) -> bool {
+        let mut unlisted = self.feeds.values().filter(|(.., position)| position.is_none());
+        unlisted.any(|(feed, ..)| Some(feed.kind) != self.lagging)
+    }
+
     /// Goes on until the engine waits for the driver or for time to pass.
     pub fn settle(&mut self) {
         self.watch();
-        while !self.requests.is_empty() {
+        while !self.requests.is_empty() || self.has_unlisted_feeds() {
             self.answer();
             self.watch();
         }
