@@ -4,19 +4,20 @@ use super::findings::Finding;
 
 /// Fewer say nothing about a trend.
 const MIN_SAMPLES: usize = 6;
-/// What the allocator may gain by chance.
-const SLACK: u64 = 512 << 10;
+/// What the allocator's pages and the retained volumes may add.
+const SLACK: u64 = 1 << 20;
 
-/// `heaps` has the bytes after each round. The first third is left out, while caches fill.
+/// `heaps` has the bytes after each round. One sample can be off by most of the slack, so the
+/// last third is held against the first.
 pub fn check(heaps: &[u64]) -> Option<Finding> {
     if heaps.len() < MIN_SAMPLES {
         return None;
     }
     let mut thirds =
         heaps.rchunks(heaps.len() / 3).map(|part| part.iter().sum::<u64>() / part.len() as u64);
-    let (late, middle) = (thirds.next()?, thirds.next()?);
-    let text = format!("the heap grew from {} to {} KiB", middle >> 10, late >> 10);
-    (late > middle + SLACK).then(|| Finding::general(text))
+    let (late, early) = (thirds.next()?, thirds.nth(1)?);
+    let text = format!("the heap grew from {} to {} KiB", early >> 10, late >> 10);
+    (late > early + SLACK).then(|| Finding::general(text))
 }
 
 #[cfg(test)]
@@ -24,11 +25,12 @@ mod tests {
     use super::*;
 
     #[test]
-    fn growth_counts_once_the_caches_have_filled() {
+    fn a_trend_counts_and_a_swing_does_not() {
         let grows =
             |mebibytes: &[u64]| check(&Vec::from_iter(mebibytes.iter().map(|m| m << 20))).is_some();
         assert!(grows(&[4, 4, 4, 5, 5, 6]));
-        assert!(!grows(&[1, 2, 4, 4, 4, 4]));
+        assert!(grows(&[1, 2, 4, 4, 4, 4]));
+        assert!(!grows(&[4, 5, 3, 4, 5, 5]));
         assert!(!grows(&[1, 2, 3]));
     }
 }

@@ -6,10 +6,13 @@ use outrigger_core::{
         Key,
         Kind::{self, *},
         Ref,
-        snapshot::{Form, names::MEMBER_FINALIZER},
+        snapshot::{
+            Form,
+            names::{MEMBER_FINALIZER, RESTORE_FINALIZER},
+        },
     },
 };
-use outrigger_sim::api::ApiServer;
+use outrigger_sim::api::{ApiServer, is_deleting};
 use serde_json::{Value, json};
 
 use crate::{SECOND, TUNING, named, resizer::bound_claim, stage::Stage};
@@ -133,16 +136,40 @@ fn no_content_is_bound_to_a_snapshot_that_needs_no_write_but_has_gone() {
 }
 
 #[test]
+fn a_group_is_kept_for_the_restore_of_a_member_that_the_watch_has_not_shown() {
+    for is_restored in [true, false] {
+        let (mut stage, member) =
+            (controlling(asked_for(Form::Group, Value::Null)), named(Snapshot, "it"));
+        let (group, content) = (named(Group, "it"), only(GroupContent, &stage.api));
+        stage.lagging = Some(Snapshot);
+        let taken = json!({
+            "volumeGroupSnapshotHandle": "g",
+            "volumeSnapshotInfoList": [{"volumeHandle": "it", "snapshotHandle": "s"}],
+        });
+        stage.api.patch_status(&content, json!({"status": taken})).unwrap();
+        let uid = &stage.api.delete(&group).unwrap()["metadata"]["uid"];
+        let finalizers = Vec::from_iter(is_restored.then_some(RESTORE_FINALIZER));
+        stage.api.create(&member, member_of(uid, &finalizers)).unwrap();
+        stage.settle();
+        assert_eq!(stage.api.get(&member).is_some(), is_restored);
+        assert_eq!(is_deleting(&stage.api.get(&content).unwrap()), !is_restored);
+    }
+}
+
+fn member_of(uid: &Value, finalizers: &[&str]) -> Value {
+    let resource = Group.resource();
+    let owner = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "name": "it", "uid": uid});
+    json!({"metadata": {"finalizers": finalizers, "ownerReferences": [owner]}})
+}
+
+#[test]
 fn a_member_is_held_by_a_group_that_the_watch_has_not_shown() {
     for is_its_group in [true, false] {
         let (mut stage, member) = (controlling(ApiServer::default()), named(Snapshot, "it"));
         stage.lagging = Some(Group);
         let group = stage.api.create(&named(Group, "it"), json!({})).unwrap();
         let uid = if is_its_group { group["metadata"]["uid"].clone() } else { json!("earlier") };
-        let resource = Group.resource();
-        let owner = json!({"apiVersion": resource.api_version(), "kind": resource.kind, "name": "it", "uid": uid});
-        let metadata = json!({"finalizers": [MEMBER_FINALIZER], "ownerReferences": [owner]});
-        stage.api.create(&member, json!({"metadata": metadata})).unwrap();
+        stage.api.create(&member, member_of(&uid, &[MEMBER_FINALIZER])).unwrap();
         stage.api.delete(&member).unwrap();
         stage.settle();
         assert_eq!(stage.api.get(&member).is_some(), is_its_group);
@@ -164,7 +191,7 @@ fn a_pending_claim_holds_only_a_snapshot_of_its_own_namespace() {
         stage.api.delete(&named(Snapshot, "it")).unwrap();
         stage.settle();
         let content = stage.api.get(&only(SnapshotContent, &stage.api)).unwrap();
-        assert_eq!(content["metadata"]["deletionTimestamp"].is_null(), is_held);
+        assert_eq!(is_deleting(&content), !is_held);
     }
 }
 

@@ -30,7 +30,7 @@ pub fn finalize(
     let (form, names, key) = (snapshot.form, snapshot.form.names(), content_key(snapshot));
     let found = form.get::<SnapshotContent>(cx, &key)?;
     let content = found.filter(|content| content.is_bound_to(snapshot));
-    let members = members::of(snapshot, cx)?;
+    let members = members::of(snapshot, content, cx)?;
     if content.is_some_and(|content| !(content.is_released && content.meta.is_deleting)) {
         for part in form.pick(&[snapshot][..], &members) {
             await_restores(snapshot, part, cx)?;

@@ -32,12 +32,26 @@ pub fn content_key(member: &Snapshot) -> Key {
 }
 
 /// The snapshots that a group owns. A single snapshot has none.
-pub fn of<'a>(group: &Snapshot, cx: &mut Context<'a>) -> Plan<Vec<&'a Snapshot>> {
+pub fn of<'a>(
+    group: &Snapshot,
+    content: Option<&SnapshotContent>,
+    cx: &mut Context<'a>,
+) -> Plan<Vec<&'a Snapshot>> {
     if group.form == Form::Single {
         return Ok(Vec::new());
     }
+    let is_owned =
+        |member: &Snapshot| member.owner.as_ref().is_some_and(|(_, uid)| *uid == group.meta.uid);
     let mut members = cx.referrers::<Snapshot>(Ref::new(Kind::Group, &group.meta.key))?;
-    members.retain(|member| member.owner.as_ref().is_some_and(|(_, uid)| *uid == group.meta.uid));
+    members.retain(|member| is_owned(member));
+    // The watch may not have shown those that another leader made, and one may be in use.
+    if content.is_none_or(|content| members.len() < content.status.members.len()) {
+        for live in cx.list::<Snapshot>(group.meta.key.namespace().unwrap_or_default())? {
+            if is_owned(&live) && cx.peek::<Snapshot>(&live.meta.key).is_none() {
+                cx.confirm(Kind::Snapshot, &live.meta.key)?;
+            }
+        }
+    }
     Ok(members)
 }
 

@@ -101,6 +101,9 @@ impl Witness {
                     created.is_null() || *created == new["status"]["creationTime"],
                     "{target} changes its time"
                 );
+                if change.is_removal {
+                    check_members_go_with(new, world)?;
+                }
                 let is_own = new["spec"]["source"]["volumeSnapshotContentName"].is_null()
                     && new["metadata"]["ownerReferences"].is_null();
                 if is_own && is_ready(new) && !is_ready(old) {
@@ -205,4 +208,16 @@ impl Witness {
         }
         Ok(())
     }
+}
+
+/// A member whose create lands after its group's deletion is left to the garbage collector.
+fn check_members_go_with(group: &Value, world: &World) -> Check {
+    for (member, object) in world.api.list(Kind::Snapshot) {
+        let metadata = &object["metadata"];
+        let is_owned = items(&metadata["ownerReferences"]).iter().any(|o| o["uid"] == uid(group));
+        let is_late =
+            text(&metadata["creationTimestamp"]) >= text(&group["metadata"]["deletionTimestamp"]);
+        ensure!(!is_owned || is_late || is_deleting(object), "{member} outlives its group");
+    }
+    Ok(())
 }
