@@ -1,5 +1,6 @@
 use outrigger_core::{
-    csi::{Capability::*, Driver},
+    csi::{Capability::*, Driver, Reply},
+    engine::Input,
     roles::attacher::{Options, finalizer},
     views::{Kind, Ref},
 };
@@ -7,6 +8,10 @@ use outrigger_sim::api::{ApiServer, resources};
 use serde_json::{Value, json};
 
 use crate::{SECOND, TUNING, named, stage::Stage};
+
+fn driver() -> Driver {
+    Driver { name: "d".into(), capabilities: [ControllerService, Publish].into() }
+}
 
 /// The attacher has seen an attachment, and will hear no more of any through its watch.
 fn lagging_behind(metadata: Value, secret: Value) -> (Stage, Ref) {
@@ -32,8 +37,7 @@ fn lagging_behind(metadata: Value, secret: Value) -> (Stage, Ref) {
         error_codes: false,
         is_named: false,
     };
-    let driver = Driver { name: "d".into(), capabilities: [ControllerService, Publish].into() };
-    let mut stage = Stage::new(api, options.assignment(None), driver);
+    let mut stage = Stage::new(api, options.assignment(None), driver());
     stage.list();
     stage.lagging = Some(Kind::Attachment);
     (stage, attachment)
@@ -61,4 +65,23 @@ fn nothing_is_published_for_an_attachment_that_needs_no_write_but_has_gone() {
         stage.settle();
         assert_eq!(stage.calls.len(), calls);
     }
+}
+
+#[test]
+fn an_attachment_that_goes_while_the_role_drains_is_forgotten() {
+    let (mut stage, attachment) = lagging_behind(json!({}), Value::Null);
+    stage.lagging = None;
+    stage.settle();
+    let (call, _) = stage.calls.remove(0);
+    stage.give([Input::Reply(call, Ok(Reply::Published(Default::default())))]);
+    stage.settle();
+    // A call for another attachment keeps the role from halting.
+    let spec = &stage.api.get(&attachment).unwrap()["spec"];
+    stage.api.create(&named(Kind::Attachment, "other"), json!({"spec": spec})).unwrap();
+    stage.settle();
+    stage.give([Input::Driver(None)]);
+    stage.api.force_out(&attachment);
+    stage.settle();
+    stage.give([Input::Driver(Some(driver()))]);
+    assert!(stage.engine.kept_in_mind().all(|object| object != attachment));
 }

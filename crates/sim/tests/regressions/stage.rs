@@ -21,7 +21,7 @@ pub struct Stage {
     pub calls: Vec<(Id, Call)>,
     /// The kind whose watch delivers nothing.
     pub lagging: Option<Kind>,
-    engine: Engine,
+    pub engine: Engine,
     now: Now,
     /// Each with the version up to which it has delivered, once it has listed.
     feeds: BTreeMap<Id, (Feed, Scope, Option<u64>)>,

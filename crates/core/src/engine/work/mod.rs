@@ -116,6 +116,10 @@ impl Work {
         // Events expire, so a warning that still holds is worth repeating.
         self.tasks.values_mut().for_each(|task| task.warnings.clear());
         let mut subjects = self.mind.remembered();
+        // What went while the role was draining has had no last plan, which would forget it.
+        let watchers = self.subscriptions.subjects().filter(|it| needs.subjects.contains(&it.kind));
+        let gone = BTreeSet::from_iter(watchers.filter(|it| shared.cache.meta(it).is_none()));
+        subjects.extend(gone.into_iter().cloned());
         subjects.extend(needs.chores.iter().map(|name| Ref::chore(name)));
         for &kind in &needs.subjects {
             subjects

@@ -32,6 +32,8 @@ pub struct Witness {
     retained: BTreeSet<String>,
     /// The volumes whose PersistentVolume has gone after their deletion.
     reclaimed: BTreeSet<String>,
+    /// Until then, a deleted Lease may have let two replicas lead, and undo each other's entries.
+    split_until: Duration,
 }
 
 impl Witness {
@@ -45,7 +47,7 @@ impl Witness {
         ensure!(!secrets.0.is_empty(), "{name} is asked for without its Secret");
         let is_journaled = entries(world).any(|(_, entry)| entry == *name);
         ensure!(
-            is_journaled || !world.is_stormy,
+            is_journaled || !world.is_stormy || world.now < self.split_until,
             "{name} is asked for without an entry in the journal"
         );
         ensure!(
@@ -85,6 +87,9 @@ impl Witness {
                 change.target
             );
         }
+        if change.target.kind == Kind::Lease && change.is_removal {
+            self.split_until = world.now + FRESH;
+        }
         if change.target.kind == Kind::Volume {
             if change.old.is_none() && change.author != Author::Cluster {
                 self.recorded.insert(name, world.now);
@@ -94,7 +99,7 @@ impl Witness {
             }
         }
         // The cluster is ahead of what has been witnessed until the last change of a turn.
-        if change.version < world.api.version() {
+        if change.version < world.api.version() || world.now < self.split_until {
             Ok(())
         } else {
             self.check_accounted_for(cloud, world)
