@@ -141,7 +141,7 @@ impl Proxy {
     pub fn seen(&self, action: &str) -> Vec<Seen> {
         lock(&self.state.seen)
             .iter()
-            .filter(|seen| seen.action.starts_with(action))
+            .filter(|seen| seen.action.starts_with(action) && !self.state.is_foreign(seen))
             .cloned()
             .collect()
     }
@@ -255,7 +255,8 @@ impl State {
             all.len() - 1
         };
         let note_status = |code| lock(&self.seen)[index].status = Some(code);
-        let fault = lock(&self.rules).iter_mut().find_map(|rule| rule(&seen));
+        let is_ours = !self.is_foreign(&seen);
+        let fault = lock(&self.rules).iter_mut().filter(|_| is_ours).find_map(|rule| rule(&seen));
         let refusal = |code: u16| {
             note_status(code);
             lock(&self.seen)[index].is_intercepted = true;
@@ -286,6 +287,14 @@ impl State {
             None => whole(self.rewritten(body.collect().await?.to_bytes())),
         };
         Ok(Response::from_parts(head, body))
+    }
+
+    /// Contents have no namespace, so a confined controller still gives others' their finalizer.
+    fn is_foreign(&self, seen: &Seen) -> bool {
+        let name =
+            seen.uri.split_once("snapshotcontents/site-").map(|(_, rest)| format!("site-{rest}"));
+        let own = self.confinement.get().map(|namespace| format!("{namespace}-"));
+        name.zip(own).is_some_and(|(name, own)| !name.starts_with(&own))
     }
 
     fn confined(&self, uri: &str) -> String {
