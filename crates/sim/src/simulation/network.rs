@@ -81,7 +81,7 @@ impl<S: Scenario> Simulation<S> {
         let is_create = (request.verb, request.target.kind) == (Verb::Create, Kind::Volume);
         let mut missed = self.world.api.changes_after(since).iter();
         if is_create
-            && reply.is_none()
+            && (reply.is_none() || !self.replicas.contains_key(&sender))
             && missed.any(|c| c.is_removal && c.target == request.target)
         {
             return;

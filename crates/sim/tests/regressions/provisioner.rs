@@ -231,3 +231,23 @@ fn a_volume_is_not_deleted_while_the_stored_journal_could_bring_it_back() {
     stage.settle();
     assert!(deletes(&stage));
 }
+
+#[test]
+fn a_volume_that_may_have_been_used_and_retained_is_not_deleted_over_a_wrong_reply() {
+    for (policy, is_deleted) in [("Delete", true), ("Retain", false)] {
+        let mut api = cluster();
+        api.patch(&named(StorageClass, "it"), json!({"reclaimPolicy": policy})).unwrap();
+        let mut crashed = ordering(api, Claim, None);
+        crashed.settle();
+        crashed.api.force_out(&named(Claim, "copy"));
+
+        let mut stage = provisioning(crashed.api, None);
+        stage.wait(SECOND);
+        stage.settle();
+        let (id, _) = stage.calls.remove(0);
+        let unfilled = CreatedVolume { handle: "new".into(), ..CreatedVolume::default() };
+        stage.give([Input::Reply(id, Ok(Reply::Created(Box::new(unfilled))))]);
+        stage.settle();
+        assert_eq!(deletes(&stage), is_deleted);
+    }
+}

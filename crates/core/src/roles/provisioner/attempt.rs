@@ -235,8 +235,19 @@ impl Provisioner {
             self.journal.set_halt(&blueprint.uid, Some(Halt::Taken), cx);
             return self.create(job, memory, cx);
         }
+        // It may have had a PersistentVolume, been used, and then been retained without one.
+        let may_be_retained = *is_repeat
+            && existing.is_none()
+            && blueprint.policy == "Retain"
+            && !job.claim.is_some_and(|claim| blueprint.is_awaited_by(claim));
         match verdict.clone() {
             Ok(volume) => Err(cx.create(Kind::Volume, &key, volume)),
+            Err(cause) if may_be_retained && memory.answer.is_none() => {
+                memory.outcome = None;
+                self.park(job, &cause, cx);
+                self.fail(job, CallError::Nonsense(cause), cx);
+                self.create(job, memory, cx)
+            }
             Err(cause) => self.discard(job, created.handle.clone(), &cause, memory, cx),
         }
     }
