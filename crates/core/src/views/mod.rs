@@ -15,6 +15,7 @@ pub mod secret;
 mod selector;
 mod sharing;
 pub mod snapshot;
+mod source;
 mod storage_class;
 mod volume;
 mod wire;
@@ -38,10 +39,9 @@ pub use selector::Selector;
 use serde::de::IgnoredAny;
 pub use sharing::{Commons, share_names};
 use snapshot::{Group, GroupClass, GroupContent, Snapshot, SnapshotClass, SnapshotContent};
+pub use source::{Mode, Source, SourceTerms};
 pub use storage_class::{ReferenceGrant, StorageClass};
-pub use volume::{
-    MODIFY_SECRET, Mode, OurVolume, PROVISIONED_BY, Phase, Source, Volume, VolumeRecord,
-};
+pub use volume::{MODIFY_SECRET, OurVolume, PROVISIONED_BY, Phase, Volume, VolumeRecord};
 pub use wire::Pairs;
 use wire::Wire;
 

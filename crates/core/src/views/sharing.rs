@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{ClaimTerms, Key, Kind, Object, VolumeRecord};
+use super::{ClaimTerms, Key, Kind, Object, SourceTerms, VolumeRecord};
 
 /// Enough for a cluster's usual sizes and classes, and quick to search.
 const CAPACITY: usize = 32;
@@ -12,6 +12,7 @@ pub struct Commons {
     finalizers: Shelf<String>,
     terms: Shelf<ClaimTerms>,
     records: Shelf<VolumeRecord>,
+    sources: Shelf<SourceTerms>,
 }
 
 impl Commons {
@@ -20,7 +21,9 @@ impl Commons {
         match object {
             Object::Claim(claim) if claim.order.is_none() => self.terms.share(&mut claim.terms),
             Object::Volume(volume) => {
-                volume.ours.iter_mut().for_each(|ours| self.records.share(&mut ours.record));
+                let Some(ours) = &mut volume.ours else { return };
+                self.records.share(&mut ours.record);
+                ours.source.iter_mut().for_each(|source| self.sources.share(&mut source.terms));
             }
             _ => {}
         }

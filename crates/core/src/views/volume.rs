@@ -2,18 +2,19 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use serde::{Deserialize, Serialize};
+use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
 use super::{
-    Claim, Key, Meta, Pairs, Release, Scope, Uid,
+    Claim, Key, Meta, Mode, Release, Scope, Source, Uid,
     in_tree::InTree,
     selector::Affinity,
     snapshot::Target,
+    source::Modes,
     wire::{Diff, Metadata, Reference, Storage, Text, Wire},
 };
 use crate::{
-    csi::{AccessMode, Capability, Driver, Mount, Parameters, VolumeCapability},
+    csi::{Mount, Parameters},
     quantity::Quantity,
 };
 
@@ -63,31 +64,6 @@ pub enum Phase {
     Pending,
 }
 
-/// Kubernetes' access modes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, Serialize)]
-pub enum Mode {
-    ReadWriteOnce,
-    ReadWriteOncePod,
-    ReadOnlyMany,
-    ReadWriteMany,
-    #[serde(other)]
-    Unknown,
-}
-
-/// A volume in CSI's terms.
-#[derive(Debug, Default)]
-pub struct Source {
-    pub handle: String,
-    pub expand_secret: Option<Key>,
-    pub modify_secret: Option<Key>,
-    pub publish_secret: Option<Key>,
-    pub context: Pairs,
-    pub is_read_only: bool,
-    pub(super) modes: Modes,
-    /// `None` for a block volume.
-    pub(super) mount: Option<Mount>,
-}
-
 /// What the resizer may write on a volume.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct VolumeRecord {
@@ -98,62 +74,10 @@ pub struct VolumeRecord {
     pub pre_resize_capacity: Option<Box<str>>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Modes {
-    pub once: bool,
-    pub once_pod: bool,
-    pub read_many: bool,
-    pub write_many: bool,
-}
-
 impl OurVolume {
     pub fn is_bound_to(&self, claim: &Claim) -> bool {
         self.claim.as_ref().is_some_and(|(key, uid)| {
             *uid == claim.meta.uid && key.namespace() == claim.meta.key.namespace()
-        })
-    }
-}
-
-impl Mode {
-    pub fn for_driver(self, driver: &Driver) -> Result<AccessMode, &'static str> {
-        Modes::of(&[self]).fold(driver)
-    }
-}
-
-impl Source {
-    pub fn capability(&self, driver: &Driver) -> Result<VolumeCapability, &'static str> {
-        Ok(VolumeCapability { mode: self.modes.fold(driver)?, mount: self.mount.clone() })
-    }
-
-    pub fn is_block(&self) -> bool {
-        self.mount.is_none()
-    }
-}
-
-impl Modes {
-    fn of(modes: &[Mode]) -> Self {
-        Self {
-            once: modes.contains(&Mode::ReadWriteOnce),
-            once_pod: modes.contains(&Mode::ReadWriteOncePod),
-            read_many: modes.contains(&Mode::ReadOnlyMany),
-            write_many: modes.contains(&Mode::ReadWriteMany),
-        }
-    }
-
-    /// The one mode that CSI takes.
-    fn fold(self, driver: &Driver) -> Result<AccessMode, &'static str> {
-        let Self { once, once_pod, read_many, write_many } = self;
-        let precise = driver.can(Capability::SingleNodeMultiWriter);
-        Ok(match (once_pod, write_many, read_many, once) {
-            (true, false, false, false) if precise => AccessMode::SingleNodeSingleWriter,
-            (true, false, false, false) => AccessMode::SingleNodeWriter,
-            (true, ..) => return Err("spec.accessModes has ReadWriteOncePod with another mode"),
-            (_, true, ..) => AccessMode::MultiNodeMultiWriter,
-            (.., true, true) => return Err("spec.accessModes has ReadOnlyMany with ReadWriteOnce"),
-            (.., true, _) => AccessMode::MultiNodeReaderOnly,
-            (.., true) if precise => AccessMode::SingleNodeMultiWriter,
-            (.., true) => AccessMode::SingleNodeWriter,
-            _ => return Err("spec.accessModes has no known mode"),
         })
     }
 }
@@ -216,7 +140,7 @@ impl Spec<'_> {
 
     /// An inline volume has this spec too, with its attachment's metadata and nothing in-tree.
     pub fn source(&self, metadata: &Metadata, in_tree: Option<InTree>) -> Result<Source, String> {
-        let mut source = Source { modes: Modes::of(&self.access_modes), ..Source::default() };
+        let mut source = Source::default();
         let fs_type = match (&self.csi, in_tree) {
             (Some(csi), _) => {
                 source.handle.clone_from(&csi.volume_handle);
@@ -239,6 +163,7 @@ impl Spec<'_> {
         if source.handle.is_empty() {
             return Err("the volume handle is empty".into());
         }
+        source.modes = Modes::of(&self.access_modes);
         if &*self.volume_mode != "Block" {
             source.mount = Some(Mount { fs_type, flags: self.mount_options.clone() });
         }
@@ -281,35 +206,5 @@ impl Volume {
             }),
         };
         Ok(Self { meta: metadata.meta(), ours: Some(Box::new(ours)), target })
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn access_modes_fold_into_one() {
-        use AccessMode::*;
-        let fold = |modes: &str, capabilities: &[Capability]| {
-            let has = |mode| modes.split(',').any(|listed| listed == mode);
-            let (once, once_pod) = (has("RWO"), has("RWOP"));
-            let modes = Modes { once, once_pod, read_many: has("ROX"), write_many: has("RWX") };
-            let driver =
-                Driver { name: "d".into(), capabilities: capabilities.iter().copied().collect() };
-            Source { modes, ..Source::default() }.capability(&driver).ok().map(|c| c.mode)
-        };
-        for (modes, plain, precise) in [
-            ("RWO", Some(SingleNodeWriter), Some(SingleNodeMultiWriter)),
-            ("RWOP", Some(SingleNodeWriter), Some(SingleNodeSingleWriter)),
-            ("ROX", Some(MultiNodeReaderOnly), Some(MultiNodeReaderOnly)),
-            ("RWO,ROX,RWX", Some(MultiNodeMultiWriter), Some(MultiNodeMultiWriter)),
-            ("RWO,ROX", None, None),
-            ("RWOP,RWX", None, None),
-            ("", None, None),
-        ] {
-            assert_eq!(fold(modes, &[]), plain, "{modes}");
-            assert_eq!(fold(modes, &[Capability::SingleNodeMultiWriter]), precise, "{modes}");
-        }
     }
 }

@@ -11,7 +11,7 @@ use strum::{EnumIter, IntoEnumIterator};
 
 use super::{
     Pairs, Scope, Source,
-    volume::Modes,
+    source::Modes,
     wire::{Metadata, Wire},
 };
 
@@ -157,7 +157,7 @@ impl InTree {
             Plugin::Cinder | Plugin::Vsphere => id,
             Plugin::Portworx => {
                 source.expand_secret = volume.secret("openstorage.io/auth-secret");
-                source.publish_secret.clone_from(&source.expand_secret);
+                source.publish_secret = source.expand_secret.clone();
                 id
             }
         };
