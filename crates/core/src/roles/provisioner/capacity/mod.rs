@@ -25,6 +25,8 @@ use crate::{
 
 /// Each of our own writes changes the objects, and a census looks at all of them.
 const CENSUS_INTERVAL: Duration = Duration::from_secs(1);
+/// The least time between two questions about one slot, which bounds the writes of a burst.
+const REFRESH_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A class's name and a segment.
 type Pair = (String, Segment);
@@ -53,6 +55,7 @@ struct Slot {
     due: Option<Instant>,
     /// Whether its room changed while a poller had it.
     is_outdated: bool,
+    next_refresh: Instant,
     pace: Pace,
 }
 
@@ -76,9 +79,10 @@ impl Survey {
     fn hasten(&mut self, pair: Pair, now: Instant) {
         let Some(slot) = self.slots.get_mut(&pair) else { return };
         let Some(due) = &mut slot.due else { return slot.is_outdated = true };
-        if now < *due && slot.pace.pause(now).is_none() {
-            self.queue.remove(&(std::mem::replace(due, now), pair.clone()));
-            self.queue.insert((now, pair));
+        let soonest = slot.next_refresh.max(now);
+        if soonest < *due && slot.pace.pause(now).is_none() {
+            self.queue.remove(&(std::mem::replace(due, soonest), pair.clone()));
+            self.queue.insert((soonest, pair));
         }
     }
 
@@ -191,6 +195,7 @@ impl Provisioner {
                     is_published: false,
                     due: Some(now),
                     is_outdated: false,
+                    next_refresh: now,
                     pace: Pace::default(),
                 }
             });

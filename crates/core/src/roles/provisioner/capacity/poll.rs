@@ -5,7 +5,7 @@ use tracing::warn;
 
 use super::{
     super::{Memory, Provisioner},
-    CapacityOptions, Pair, manager,
+    CapacityOptions, Pair, REFRESH_INTERVAL, manager,
 };
 use crate::{
     csi::{CallError, Operation, Reply},
@@ -44,6 +44,7 @@ impl Provisioner {
             (None, ..) | (_, None, _) => Ok(()),
             (Some(slot), Some(class), None) => {
                 (slot.due, slot.is_outdated) = (None, false);
+                slot.next_refresh = now + REFRESH_INTERVAL;
                 let (parameters, segment) = (class.parameters.clone(), poll.pair.1.clone());
                 let operation =
                     Operation::GetCapacity { capabilities: Vec::new(), parameters, segment };
@@ -73,7 +74,7 @@ impl Provisioner {
                 }
             }
             let usual = if std::mem::take(&mut slot.is_outdated) {
-                now
+                slot.next_refresh
             } else {
                 now + options.poll_interval
             };
