@@ -161,6 +161,8 @@ pub enum FeedEvent {
     Watching,
     Changed(Object),
     Deleted(Object),
+    /// Nothing more has changed up to this version.
+    Reached(Version),
     /// A list or watch failed, and will be tried again.
     Failed(Verb, ApiError),
 }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
 
 use super::{
-    Event, Measure, Plan, Reason, Sample, Step, Tone,
+    Event, Measure, Plan, Reason, Sample, Step, Tone, Wait,
     cache::{Cache, Health},
     subscriptions::Topic,
     work::Hold,
@@ -64,6 +64,7 @@ pub(super) struct Trail {
     pub warnings: Vec<Event>,
     pub samples: Vec<Sample>,
     pub woken: Vec<Ref>,
+    pub to_relist: Option<Feed>,
     pub account: Account,
 }
 
@@ -71,7 +72,7 @@ impl Trail {
     pub fn new(role: Role) -> Self {
         let (topics, events, warnings, samples, woken) = Default::default();
         let account = Account { role, failure: role.failure_reason(), audience: None };
-        Self { topics, events, warnings, samples, woken, account }
+        Self { topics, events, warnings, samples, woken, to_relist: None, account }
     }
 }
 
@@ -212,6 +213,25 @@ impl<'a> Context<'a> {
     /// waited or called the driver. The cache is then no older than that.
     pub fn confirm(&self, kind: Kind, key: &Key) -> Plan {
         self.shown(kind, key).map(drop)
+    }
+
+    /// Whether the watch of a kind has shown all that happened before the subject's last change.
+    pub fn has_caught_up(&self, kind: Kind) -> bool {
+        self.cache.has_caught_up(&Feed::all(kind), self.subject)
+    }
+
+    /// Passes once it has, for objects that cannot be confirmed because their names are not known.
+    /// A quiet watch looks like a stalled one, so it may take a list, which all that wait share.
+    pub fn catch_up(&mut self, kind: Kind) -> Plan {
+        if self.has_caught_up(kind) {
+            return Ok(());
+        }
+        let feed = Feed::all(kind);
+        let mut until = self.cache.next_list(&feed);
+        self.trail.to_relist = until.take_if(|at| *at <= self.now.instant).map(|_| feed.clone());
+        self.subscribe(Topic::Kind(kind));
+        self.subscribe(Topic::Feed(feed));
+        Err(Step::Wait(Wait { reason: Reason::Syncing, until }))
     }
 
     /// The object as [`Self::confirm`] got it, whether or not its kind is watched.

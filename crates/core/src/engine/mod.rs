@@ -112,7 +112,7 @@ impl Engine {
             Input::Feed(id, event) => {
                 if let Some(feed) = shared.cache.feed_of(id) {
                     shared.troubles.note_feed(&feed, &event, now.instant);
-                    shared.cache.apply(&feed, event);
+                    shared.cache.apply(&feed, event, now.instant);
                     if feed.kind == Kind::Lease {
                         self.duties.iter_mut().for_each(|duty| duty.observe_lease(shared));
                     }
@@ -245,6 +245,12 @@ impl Shared {
             }
         }
         self.followed = wanted;
+    }
+
+    /// Replaces a feed's watch, which may have stalled, with a list and a new watch.
+    fn relist(&mut self, feed: Feed) {
+        let id = self.outbox.watch(feed.clone(), self.scope.clone());
+        self.cache.restart_feed(&feed, id).into_iter().for_each(|old| self.outbox.cancel(old));
     }
 
     /// Puts what a response says about an object into the cache. `known` is what the cache held

@@ -16,7 +16,7 @@ pub enum Topic {
     Linked(Kind, Ref),
     /// Any object of a kind.
     Kind(Kind),
-    /// A feed's health. While anyone subscribes, the feed runs.
+    /// A feed's health, and its progress apart from changes. While anyone subscribes, the feed runs.
     Feed(Feed),
 }
 

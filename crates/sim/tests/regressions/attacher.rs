@@ -85,3 +85,22 @@ fn an_attachment_that_goes_while_the_role_drains_is_forgotten() {
     stage.give([Input::Driver(Some(driver()))]);
     assert!(stage.engine.kept_in_mind().all(|object| object != attachment));
 }
+
+#[test]
+fn a_deleted_volume_keeps_its_finalizer_until_the_attachments_are_known() {
+    let (mut stage, attachment) = lagging_behind(json!({}), Value::Null);
+    let (volume, unseen) = (named(Kind::Volume, "it"), named(Kind::Attachment, "other"));
+    stage.api.patch(&volume, json!({"metadata": {"finalizers": [finalizer("d")]}})).unwrap();
+    let spec = &stage.api.get(&attachment).unwrap()["spec"];
+    stage.api.force_out(&attachment);
+    stage.list();
+    stage.api.create(&unseen, json!({"spec": spec})).unwrap();
+    stage.api.delete(&volume).unwrap();
+    stage.settle();
+    assert!(stage.api.get(&volume).is_some());
+
+    stage.api.force_out(&unseen);
+    stage.list();
+    stage.settle();
+    assert!(stage.api.get(&volume).is_none());
+}

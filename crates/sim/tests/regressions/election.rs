@@ -140,3 +140,20 @@ fn an_edit_that_is_no_renewal_does_not_prolong_anothers_lease() {
     stage.settle();
     assert_eq!(stage.api.get(&lease()).unwrap()["spec"]["holderIdentity"], "ours");
 }
+
+#[test]
+fn a_lost_call_holds_the_lease_in_the_next_term_too() {
+    let mut api = ApiServer::default();
+    let claim = bound_claim(&mut api, "c");
+    api.patch(&claim, sized(2)).unwrap();
+    let mut stage = resizing(api, Some(election("ours", 5 * SECOND)));
+    stage.settle();
+    stage.api.force_out(&claim);
+    stage.api.patch(&lease(), held_by("theirs", 1)).unwrap();
+    stage.settle();
+    stage.wait(SECOND);
+    stage.settle();
+    stage.give([Input::Stop]);
+    stage.settle();
+    assert_eq!(stage.api.get(&lease()).unwrap()["spec"]["holderIdentity"], "ours");
+}

@@ -1,9 +1,10 @@
 use std::time::Duration;
 
 use outrigger_core::{
+    api::{Request, Verb},
     csi::{Capability, CreatedVolume, Driver, Method, Operation, Reply},
-    engine::Input,
-    roles::provisioner::Options,
+    engine::{Id, Input},
+    roles::provisioner::{JOURNAL_ENTRY, Options},
     views::{
         Key,
         Kind::{self, *},
@@ -36,7 +37,7 @@ fn provisioning(api: ApiServer, lacking: Option<Capability>) -> Stage {
         node: None,
         capacity: None,
     };
-    let all = [ControllerService, CreateDelete, Clone, Snapshot, Modify];
+    let all = [ControllerService, CreateDelete, Clone, Snapshot, Modify, Publish];
     let capabilities = all.into_iter().filter(|it| Some(*it) != lacking).collect();
     Stage::new(api, options.assignment(None), Driver { name: "d".into(), capabilities })
 }
@@ -152,6 +153,44 @@ fn a_released_volume_is_deleted_only_if_its_claim_has_gone_or_has_got_another() 
     }
 }
 
+fn release(api: &mut ApiServer) {
+    api.force_out(&named(Claim, "it"));
+    api.patch_status(&named(Volume, "it"), json!({"status": {"phase": "Released"}})).unwrap();
+}
+
+#[test]
+fn a_volume_that_was_attached_unseen_is_not_deleted() {
+    for is_attached in [false, true] {
+        let mut stage = provisioning(cluster(), None);
+        stage.settle();
+        stage.lagging = Some(Attachment);
+        if is_attached {
+            let spec = json!({"nodeName": "n", "source": {"persistentVolumeName": "it"}});
+            stage.api.create(&named(Attachment, "it"), json!({"spec": spec})).unwrap();
+        }
+        release(&mut stage.api);
+        stage.wait(SECOND);
+        stage.settle();
+        assert!(!deletes(&stage));
+        stage.list();
+        stage.settle();
+        assert_eq!(deletes(&stage), !is_attached);
+    }
+}
+
+#[test]
+fn a_volume_that_has_been_reserved_for_an_unseen_claim_is_not_deleted() {
+    let mut stage = provisioning(cluster(), Some(Capability::Publish));
+    stage.settle();
+    stage.lagging = Some(Claim);
+    release(&mut stage.api);
+    let heir = stage.api.create(&named(Claim, "heir"), json!({})).unwrap();
+    let reference = json!({"name": "heir", "uid": heir["metadata"]["uid"]});
+    stage.api.patch(&named(Volume, "it"), json!({"spec": {"claimRef": reference}})).unwrap();
+    stage.settle();
+    assert!(!deletes(&stage));
+}
+
 fn deletes(stage: &Stage) -> bool {
     stage.calls.iter().any(|(_, call)| call.method() == Method::DeleteVolume)
 }
@@ -213,23 +252,37 @@ fn a_misreported_volume_is_deleted_unless_another_leader_has_recorded_it_unseen(
     }
 }
 
-#[test]
-fn a_volume_is_not_deleted_while_the_stored_journal_could_bring_it_back() {
-    let (mut stage, volume) = created(true);
-    stage.answer();
-    stage.api.delete(&named(Claim, "copy")).unwrap();
-    stage.api.patch_status(&volume, json!({"status": {"phase": "Released"}})).unwrap();
+/// Goes on while the journal's requests hang, and gives those.
+fn without_the_journal(stage: &mut Stage) -> Vec<(Id, Request)> {
     let mut journal = Vec::new();
     for _ in 0..10 {
         stage.watch();
         journal.extend(stage.requests.extract_if(.., |(_, request)| request.target.kind == Lease));
         stage.answer();
     }
-    assert!(!deletes(&stage));
-    stage.requests.extend(journal);
-    stage.wait(SECOND);
-    stage.settle();
-    assert!(deletes(&stage));
+    journal
+}
+
+#[test]
+fn a_volume_does_not_go_while_the_stored_journal_could_bring_it_back() {
+    for policy in ["Delete", "Retain"] {
+        let (mut stage, volume) = created(true);
+        stage.answer();
+        stage.api.delete(&named(Claim, "copy")).unwrap();
+        stage
+            .api
+            .patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": policy}}))
+            .unwrap();
+        stage.api.patch_status(&volume, json!({"status": {"phase": "Released"}})).unwrap();
+        stage.api.delete(&volume).unwrap();
+        let goes = |stage: &Stage| deletes(stage) || stage.api.get(&volume).is_none();
+        let journal = without_the_journal(&mut stage);
+        assert!(!goes(&stage));
+        stage.requests.extend(journal);
+        stage.wait(SECOND);
+        stage.settle();
+        assert!(goes(&stage));
+    }
 }
 
 #[test]
@@ -248,6 +301,46 @@ fn a_volume_that_may_have_been_used_and_retained_is_not_deleted_over_a_wrong_rep
         let unfilled = CreatedVolume { handle: "new".into(), ..CreatedVolume::default() };
         stage.give([Input::Reply(id, Ok(Reply::Created(Box::new(unfilled))))]);
         stage.settle();
+        // The crashed process may have a PersistentVolume on its way.
+        assert!(!deletes(&stage));
+        stage.wait(60 * SECOND);
+        stage.settle();
         assert_eq!(deletes(&stage), is_deleted);
+    }
+}
+
+#[test]
+fn an_unsent_entry_stays_in_the_journal_if_a_second_leader_has_called_for_it() {
+    let mut stage = ordering(cluster(), Claim, None);
+    while !stage.requests.iter().any(|(_, request)| request.verb == Verb::Create) {
+        stage.answer();
+        stage.watch();
+    }
+    let mut rival = provisioning(std::mem::take(&mut stage.api), None);
+    rival.wait(SECOND);
+    rival.settle();
+    assert_eq!(rival.calls.len(), 1);
+
+    stage.api = rival.api;
+    stage.api.force_out(&named(Claim, "copy"));
+    stage.settle();
+    let (_, page) = stage.api.list(Lease).next().unwrap();
+    assert!(page["metadata"]["annotations"].to_string().contains(JOURNAL_ENTRY), "{page}");
+}
+
+#[test]
+fn an_old_entry_is_repeated_only_for_a_claim_that_the_server_still_has() {
+    for (is_gone, calls) in [(false, 1), (true, 0)] {
+        let mut crashed = ordering(cluster(), Claim, None);
+        crashed.settle();
+        let mut stage = provisioning(crashed.api, None);
+        stage.wait(7200 * SECOND);
+        stage.list();
+        stage.lagging = Some(Claim);
+        if is_gone {
+            stage.api.force_out(&named(Claim, "copy"));
+        }
+        stage.settle();
+        assert_eq!(stage.calls.len(), calls);
     }
 }

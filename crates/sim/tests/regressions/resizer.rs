@@ -1,7 +1,7 @@
 use outrigger_core::{
     api::Verb,
     csi::{Capability, Driver},
-    engine::Election,
+    engine::{Election, Input},
     roles::resizer::{Options, Resizer},
     views::{Kind, Ref},
 };
@@ -10,13 +10,15 @@ use serde_json::{Value, json};
 
 use crate::{SECOND, TUNING, named, stage::Stage};
 
+const PRE_RESIZE: &str = "volume.alpha.kubernetes.io/pre-resize-capacity";
+
 /// The resizer and the modifier, with one worker each.
 pub fn resizing(api: ApiServer, election: Option<Election>) -> Stage {
     let tuning = Some(TUNING);
     let options = Options {
         recovery: true,
         classes: true,
-        pre_resize_annotation: false,
+        pre_resize_annotation: true,
         waits_for_pods: true,
         extra_metadata: false,
     };
@@ -150,4 +152,56 @@ fn a_result_is_not_recorded_on_a_new_volume_of_the_same_name() {
     bound_claim(&mut stage.api, "c");
     grant_every_call(&mut stage);
     assert_eq!(storage(&stage.api.get(&volume).unwrap()["spec"]["capacity"]), 1);
+}
+
+#[test]
+fn a_class_that_the_watch_has_not_shown_is_used_without_a_warning() {
+    let mut api = ApiServer::default();
+    let claim = bound_claim(&mut api, "c");
+    let mut stage = resizing(api, None);
+    stage.settle();
+    stage.lagging = Some(Kind::AttributesClass);
+    let class = json!({"driverName": "d", "parameters": {"tier": "1"}});
+    stage.api.create(&named(Kind::AttributesClass, "gold"), class).unwrap();
+    stage.api.patch(&claim, json!({"spec": {"volumeAttributesClassName": "gold"}})).unwrap();
+    stage.settle();
+    assert_eq!((stage.calls.len(), stage.warnings()), (1, vec![]));
+}
+
+/// Another leader has grown the volume and left the rest to the node, while one watch lagged.
+fn grown_unseen(lagging: Kind) -> Stage {
+    let mut api = ApiServer::default();
+    let claim = bound_claim(&mut api, "c");
+    let mut stage = resizing(api, None);
+    stage.settle();
+    stage.lagging = Some(lagging);
+    stage.api.patch(&claim, sized(2)).unwrap();
+    let status = json!({
+        "allocatedResources": resources(2),
+        "allocatedResourceStatuses": {"storage": "NodeResizePending"},
+    });
+    stage.api.patch_status(&claim, json!({"status": status})).unwrap();
+    let grown =
+        json!({"metadata": {"annotations": {PRE_RESIZE: "1"}}, "spec": {"capacity": resources(2)}});
+    stage.api.patch(&named(Kind::Volume, "c"), grown).unwrap();
+    stage.settle();
+    stage
+}
+
+#[test]
+fn a_volume_that_has_grown_unseen_is_not_expanded_again() {
+    let stage = grown_unseen(Kind::Volume);
+    let claim = stage.api.get(&named(Kind::Claim, "c")).unwrap();
+    assert_eq!(claim["status"]["allocatedResourceStatuses"]["storage"], "NodeResizePending");
+    assert_eq!(stage.calls.len(), 0);
+}
+
+#[test]
+fn the_size_before_an_unseen_expansion_is_kept() {
+    let mut stage = grown_unseen(Kind::Claim);
+    stage.give([Input::Driver(None)]);
+    stage.give([Input::Driver(Some(driver()))]);
+    stage.settle();
+    let volume = stage.api.get(&named(Kind::Volume, "c")).unwrap();
+    assert_eq!(volume["metadata"]["annotations"][PRE_RESIZE], "1");
 }

@@ -34,6 +34,21 @@ fn controller(api: ApiServer) -> Stage {
     listed(api, options.assignment(None))
 }
 
+fn snapshotting(api: ApiServer) -> Stage {
+    let options = snapshotter::Options {
+        tuning: TUNING,
+        groups: false,
+        name_prefix: "snapshot".into(),
+        uuid_length: None,
+        group_name_prefix: String::new(),
+        group_uuid_length: None,
+        extra_metadata: false,
+        node: None,
+        poll_interval: SECOND,
+    };
+    listed(api, options.assignment(None))
+}
+
 fn controlling(api: ApiServer) -> Stage {
     let mut stage = controller(api);
     stage.settle();
@@ -142,11 +157,7 @@ fn a_group_is_kept_for_the_restore_of_a_member_that_the_watch_has_not_shown() {
             (controlling(asked_for(Form::Group, Value::Null)), named(Snapshot, "it"));
         let (group, content) = (named(Group, "it"), only(GroupContent, &stage.api));
         stage.lagging = Some(Snapshot);
-        let taken = json!({
-            "volumeGroupSnapshotHandle": "g",
-            "volumeSnapshotInfoList": [{"volumeHandle": "it", "snapshotHandle": "s"}],
-        });
-        stage.api.patch_status(&content, json!({"status": taken})).unwrap();
+        stage.api.patch_status(&content, taken()).unwrap();
         let uid = &stage.api.delete(&group).unwrap()["metadata"]["uid"];
         let finalizers = Vec::from_iter(is_restored.then_some(RESTORE_FINALIZER));
         stage.api.create(&member, member_of(uid, &finalizers)).unwrap();
@@ -154,6 +165,14 @@ fn a_group_is_kept_for_the_restore_of_a_member_that_the_watch_has_not_shown() {
         assert_eq!(stage.api.get(&member).is_some(), is_restored);
         assert_eq!(is_deleting(&stage.api.get(&content).unwrap()), !is_restored);
     }
+}
+
+/// What the snapshotter writes on a group's content.
+fn taken() -> Value {
+    json!({"status": {
+        "volumeGroupSnapshotHandle": "g",
+        "volumeSnapshotInfoList": [{"volumeHandle": "it", "snapshotHandle": "s"}],
+    }})
 }
 
 fn member_of(uid: &Value, finalizers: &[&str]) -> Value {
@@ -200,19 +219,51 @@ fn another_drivers_class_is_not_used() {
     for (driver, calls) in [("d", 1), ("e", 0)] {
         let mut api = controlling(asked_for(Form::Single, Value::Null)).api;
         api.patch(&named(SnapshotClass, "it"), json!({"driver": driver})).unwrap();
-        let options = snapshotter::Options {
-            tuning: TUNING,
-            groups: false,
-            name_prefix: "snapshot".into(),
-            uuid_length: None,
-            group_name_prefix: String::new(),
-            group_uuid_length: None,
-            extra_metadata: false,
-            node: None,
-            poll_interval: SECOND,
-        };
-        let mut stage = listed(api, options.assignment(None));
+        let mut stage = snapshotting(api);
         stage.settle();
         assert_eq!(stage.calls.len(), calls);
+    }
+}
+
+#[test]
+fn a_class_that_the_watch_has_not_shown_is_used() {
+    let (mut stage, class) = (snapshotting(ApiServer::default()), named(SnapshotClass, "it"));
+    let staged = controlling(asked_for(Form::Single, Value::Null)).api;
+    stage.lagging = Some(SnapshotClass);
+    for target in [class, only(SnapshotContent, &staged)] {
+        let mut object = Value::clone(&staged.get(&target).unwrap());
+        object["metadata"]["resourceVersion"].take();
+        stage.api.create(&target, object).unwrap();
+    }
+    stage.settle();
+    assert_eq!((stage.calls.len(), stage.warnings()), (1, vec![]));
+}
+
+#[test]
+fn a_snapshot_that_another_leader_has_given_up_unseen_is_not_taken_again() {
+    let mut crashed = snapshotting(controlling(asked_for(Form::Single, Value::Null)).api);
+    crashed.settle();
+    let (content, names) = (only(SnapshotContent, &crashed.api), Form::Single.names());
+    crashed
+        .api
+        .patch(&content, json!({"metadata": {"annotations": {names.release: "yes"}}}))
+        .unwrap();
+    crashed.api.delete(&content).unwrap();
+
+    let mut stage = snapshotting(crashed.api);
+    stage.lagging = Some(SnapshotContent);
+    stage.api.patch(&content, json!({"metadata": {"annotations": {names.marker: null}}})).unwrap();
+    stage.settle();
+    assert_eq!(stage.calls.len(), 0);
+    assert!(stage.api.get(&content).is_none());
+}
+
+#[test]
+fn no_member_is_made_for_a_group_that_has_gone() {
+    for gone in [None, Some(Group)] {
+        let mut api = controlling(asked_for(Form::Group, Value::Null)).api;
+        api.patch_status(&only(GroupContent, &api), taken()).unwrap();
+        let stage = controlling_without(gone, api);
+        assert_eq!(stage.api.list(Snapshot).count(), usize::from(gone.is_none()));
     }
 }

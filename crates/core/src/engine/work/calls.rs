@@ -113,10 +113,10 @@ impl Work {
         let mut unresolved = self.unresolved.remove(&subject).unwrap_or_default();
         match &result {
             Err(error) if error.is_unresolved() && !method.only_reads() => {
-                unresolved.insert(method)
+                unresolved.insert(method, now)
             }
             // A busy driver's refusal says nothing about the call that keeps it busy.
-            Err(error) if !error.is_final() => false,
+            Err(error) if !error.is_final() => None,
             _ => unresolved.remove(&method),
         };
         if !unresolved.is_empty() {

@@ -56,9 +56,9 @@ pub struct Work {
     requests: BTreeMap<Id, SentRequest>,
     calls: BTreeMap<Id, SentCall>,
     reservations: Reservations,
-    /// Calls that ended without the driver's word on them.
-    unresolved: HashMap<Ref, BTreeSet<Method>>,
-    /// When a subject with such a call last needed nothing more.
+    /// Calls that ended without the driver's word on them, and when they did.
+    unresolved: HashMap<Ref, BTreeMap<Method, Instant>>,
+    /// The latest such call that nothing will resolve counts from then.
     abandoned_at: Option<Instant>,
     next_resync: Option<Instant>,
 }
@@ -158,8 +158,9 @@ impl Work {
     /// Forgets what another process may have made untrue.
     pub fn forget(&mut self) {
         self.mind.forget();
-        self.unresolved.clear();
-        self.abandoned_at = None;
+        // A new term does not stop the driver from working on the calls of the last.
+        let ends = self.unresolved.drain().flat_map(|(_, calls)| calls.into_values());
+        self.abandoned_at = ends.chain(self.abandoned_at).max();
     }
 
     pub fn awaits(&self, id: Id) -> bool {
@@ -362,6 +363,7 @@ impl Work {
         trail.events.drain(..).for_each(|event| self.emit(event, shared));
         trail.samples.drain(..).for_each(|sample| shared.meter.record(self.role, sample));
         self.woken.append(&mut trail.woken);
+        trail.to_relist.take().into_iter().for_each(|feed| shared.relist(feed));
         (plan, trail)
     }
 

@@ -126,7 +126,10 @@ fn release_volume(cx: &mut Context) -> Plan {
         return Ok(());
     };
     match cx.referrers::<Attachment>(cx.subject.clone())?[..] {
-        [] => cx.patch(Kind::Volume, meta, Some(patch)),
+        [] => {
+            cx.catch_up(Kind::Attachment)?;
+            cx.patch(Kind::Volume, meta, Some(patch))
+        }
         _ if meta.is_deleting => Err(Reason::Attached.into()),
         _ => Ok(()),
     }

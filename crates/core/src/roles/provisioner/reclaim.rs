@@ -32,7 +32,12 @@ impl Provisioner {
             return Ok(());
         }
         match (ours.is_disposable, ours.phase, &ours.release) {
-            (false, ..) => cx.patch(Kind::Volume, meta, meta.finalizer_patch(&[], &[FINALIZER])),
+            (false, ..) if meta.has_finalizer(FINALIZER) => {
+                // If the object went, a replay of its entry would bring it back as `Delete`.
+                self.journal.require_clear(meta.key.name(), cx)?;
+                cx.patch(Kind::Volume, meta, meta.finalizer_patch(&[], &[FINALIZER]))
+            }
+            (false, ..) => Ok(()),
             (_, _, Some(release)) => self.delete(meta, ours, release, memory, cx),
             (_, Phase::Bound, _) => {
                 cx.patch(Kind::Volume, meta, meta.finalizer_patch(&[FINALIZER], &[]))
@@ -101,18 +106,17 @@ impl Provisioner {
         if claim.is_some_and(|claim| claim.bound_to.as_ref().is_none_or(|key| *key == meta.key)) {
             return Err(Reason::ControllerManager.into());
         }
-        if cx.driver.can(Capability::Publish)
-            && let Some(attachment) = cx.referrers::<Attachment>(cx.subject.clone())?.first()
-        {
-            let message = format!("The volume is still attached to the node {}", attachment.node);
-            return Err(refuse(meta, Reason::Attached, message, cx));
+        if cx.driver.can(Capability::Publish) {
+            require_detached(meta, cx)?;
         }
         // A replay of its entry would bring the volume back.
         self.journal.require_clear(meta.key.name(), cx)?;
         cx.keep_pace(memory.pace, Reason::Retry)?;
         cx.worker(ROLE)?;
         let secret = deletion_secret(meta, claim_key, release, cx)?;
-        cx.confirm(Kind::Claim, claim_key)?;
+        if !cx.has_caught_up(Kind::Claim) {
+            cx.confirm(Kind::Claim, claim_key)?;
+        }
         cx.confirm(Kind::Volume, &meta.key)?;
         memory.began = Some(cx.now.instant);
         let operation = Operation::DeleteVolume { volume: source.handle.clone() };
@@ -121,6 +125,14 @@ impl Provisioner {
             Vec::new(),
         ))
     }
+}
+
+fn require_detached(volume: &Meta, cx: &mut Context) -> Plan {
+    let Some(attachment) = cx.referrers::<Attachment>(cx.subject.clone())?.pop() else {
+        return cx.catch_up(Kind::Attachment);
+    };
+    let message = format!("The volume is still attached to the node {}", attachment.node);
+    Err(refuse(volume, Reason::Attached, message, cx))
 }
 
 /// A Secret that is gone, as with its namespace, must not keep the volume for ever.

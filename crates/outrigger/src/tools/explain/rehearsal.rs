@@ -12,10 +12,10 @@ use jiff::Timestamp;
 use outrigger_core::{
     api::{ApiError, Feed, FeedEvent, Request, Verb},
     csi::{CallError, Capability, Code, Driver, Method},
-    engine::{Assignment, Engine, Input, Output, Reason},
+    engine::{Assignment, Engine, Id, Input, Output, Reason},
     roles::Role,
     time::{Instant, Now},
-    views::{Kind, Object, Ref, Scope},
+    views::{Kind, Object, Ref, Scope, Version},
 };
 use serde_json::{Value, json};
 
@@ -102,6 +102,7 @@ pub async fn run(
             facts,
             verdicts: &mut verdicts,
             written: BTreeMap::new(),
+            feeds: Vec::new(),
             version: FIRST_VERSION,
         };
         stage.play(assignments, driver).await?;
@@ -131,6 +132,7 @@ struct Stage<'a> {
     verdicts: &'a mut Verdicts,
     /// The objects that plans have changed, or (`None`) deleted.
     written: BTreeMap<Ref, Option<Value>>,
+    feeds: Vec<Id>,
     version: u64,
 }
 
@@ -171,6 +173,7 @@ impl Stage<'_> {
         Ok(match output {
             Output::Cancel(_) => Vec::new(),
             Output::Watch(id, feed, scope) => {
+                self.feeds.push(id);
                 let events = self.list(&feed, &scope).await?;
                 events.into_iter().map(|event| Input::Feed(id, event)).collect()
             }
@@ -183,8 +186,13 @@ impl Stage<'_> {
                     let write = format!("{} {part}{}", request.verb, request.target);
                     verdict.writes.extend(verdict.calls.is_empty().then_some(write));
                 }
-                let response = self.serve(request).await;
-                vec![Input::Response(id, response.map(|object| object.to_string().into()))]
+                let version = self.version;
+                let response = self.serve(request).await.map(|object| object.to_string().into());
+                // No watch of the copy lags.
+                let reached =
+                    |id: &Id| Input::Feed(*id, FeedEvent::Reached(Version::Number(self.version)));
+                let progress = self.feeds.iter().filter(|_| version < self.version).map(reached);
+                [Input::Response(id, response)].into_iter().chain(progress).collect()
             }
             Output::Call(id, call, _) => {
                 let Some((role, subject)) = engine.origin(id) else { return Ok(Vec::new()) };
@@ -207,7 +215,8 @@ impl Stage<'_> {
         let views = objects
             .filter_map(|(_, object)| Object::decode(feed.kind, &object.to_string(), scope).ok());
         let page = FeedEvent::Page(views.collect());
-        Ok(vec![FeedEvent::Listing, page, FeedEvent::Listed("1".into()), FeedEvent::Watching])
+        let listed = FeedEvent::Listed(Version::Number(self.version));
+        Ok(vec![FeedEvent::Listing, page, listed, FeedEvent::Watching])
     }
 
     /// Does to the copy what the API server would do.

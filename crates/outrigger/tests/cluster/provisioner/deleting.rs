@@ -181,6 +181,19 @@ async fn trap_12_deletion_waits_for_the_detach_and_wakes_with_it() -> Result<()>
 }
 
 #[tokio::test]
+async fn an_attachment_that_the_watch_has_missed_is_found_by_a_list() -> Result<()> {
+    let shop = Shop::new().await?;
+    let outrigger = shop.run(&[NEVER])?;
+    shop.sends("watch volumeattachments", 1).await?;
+    shop.proxy.go_stale("volumeattachments");
+    shop.attach("a", "v", "n", json!({})).await?;
+    let name = shop.released("v", json!({})).await?;
+    volume_waits(&outrigger, &name, "attached").await?;
+    assert!(shop.deletions().is_empty());
+    Ok(())
+}
+
+#[tokio::test]
 async fn trap_13_only_a_missing_secret_is_done_without() -> Result<()> {
     let shop = Shop::new().await?;
     shop.secret("s", "needed").await?;

@@ -25,6 +25,8 @@ pub struct Witness {
     abandoned: BTreeSet<Cable>,
     /// The version at which each attachment was created.
     created_at: BTreeMap<Ref, u64>,
+    /// The version at which each volume was last marked for deletion.
+    deleted_at: BTreeMap<Ref, u64>,
     /// Who put our finalizer on each attachment.
     claimed_by: BTreeMap<Ref, Author>,
 }
@@ -76,6 +78,9 @@ impl Witness {
         if !has_finalizer(old, FINALIZER) && has_finalizer(new, FINALIZER) {
             self.claimed_by.insert(target.clone(), *author);
         }
+        if is_deleting(new) && !is_deleting(old) {
+            self.deleted_at.insert(target.clone(), change.version);
+        }
         let seat = fleet.seats.iter().find(|seat| seat.attachment == *target);
         if *author == Author::Cluster {
             if let Some(seat) = seat.filter(|_| is_released) {
@@ -92,11 +97,11 @@ impl Witness {
         ensure!(ours.count() < 2, "{target} has the finalizer twice");
         if target.kind == Kind::Volume && is_released {
             ensure!(is_deleting(old), "{target} is released although it stays");
-            // There is no way to ask for one volume's attachments, so a watch that lags can hide
-            // those that an earlier leader served.
+            // A watch that lags can hide one that came after the deletion, if another leader served it.
             let is_held = fleet.seats.iter().filter(|seat| seat.volume == *target).any(|seat| {
                 world.api.get(&seat.attachment).is_some_and(|a| has_finalizer(&a, FINALIZER))
-                    && self.claimed_by.get(&seat.attachment) == Some(author)
+                    && (self.claimed_by.get(&seat.attachment) == Some(author)
+                        || self.created_at.get(&seat.attachment) < self.deleted_at.get(target))
             });
             ensure!(!is_held, "{target} is released while it is attached");
         }

@@ -32,7 +32,7 @@ pub struct Witness {
     retained: BTreeSet<String>,
     /// The volumes whose PersistentVolume has gone after their deletion.
     reclaimed: BTreeSet<String>,
-    /// Until then, a deleted Lease may have let two replicas lead, and undo each other's entries.
+    /// Until then, a deleted Lease may have let two replicas lead, and one finish the other's entry.
     split_until: Duration,
 }
 
@@ -91,15 +91,19 @@ impl Witness {
             self.split_until = world.now + FRESH;
         }
         if change.target.kind == Kind::Volume {
+            let is_kept = object["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
             if change.old.is_none() && change.author != Author::Cluster {
+                ensure!(
+                    is_kept || !self.retained.contains(&name),
+                    "{name} was retained, and is back as Delete"
+                );
                 self.recorded.insert(name, world.now);
             } else if change.is_removal {
-                let is_kept = object["spec"]["persistentVolumeReclaimPolicy"] == "Retain";
                 if is_kept { &mut self.retained } else { &mut self.reclaimed }.insert(name);
             }
         }
         // The cluster is ahead of what has been witnessed until the last change of a turn.
-        if change.version < world.api.version() || world.now < self.split_until {
+        if change.version < world.api.version() {
             Ok(())
         } else {
             self.check_accounted_for(cloud, world)

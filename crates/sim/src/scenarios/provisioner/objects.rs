@@ -20,7 +20,7 @@ pub const BYSTANDER: &str = "example.com/backup";
 pub const ZONES: [&str; 2] = ["a", "b"];
 pub const CLASSES: [&str; 3] = ["plain", "late", "retaining"];
 /// A released volume that is attached from before any process starts.
-pub const ATTACHED: &str = "attached";
+const ATTACHED: &str = "attached";
 pub const SNAPSHOT: &str = "backup";
 pub const SIZE: i64 = 1 << 30;
 
@@ -63,9 +63,7 @@ pub fn create_first(cloud: &mut Cloud, world: &mut World) {
         "csi": {"driver": DRIVER, "volumeHandle": ATTACHED},
     }});
     _ = world.api.create(&named(Kind::Volume, ATTACHED), volume);
-    let spec =
-        json!({"attacher": DRIVER, "nodeName": "a", "source": {"persistentVolumeName": ATTACHED}});
-    _ = world.api.create(&named(Kind::Attachment, ATTACHED), json!({"spec": spec}));
+    attach(ATTACHED, world);
 
     let snapshot = json!({
         "spec": {"source": {"volumeSnapshotContentName": SNAPSHOT}},
@@ -78,6 +76,13 @@ pub fn create_first(cloud: &mut Cloud, world: &mut World) {
         "volumeSnapshotRef": {"namespace": "apps", "name": SNAPSHOT, "uid": snapshot["metadata"]["uid"]},
     }});
     _ = world.api.create(&named(Kind::SnapshotContent, SNAPSHOT), content);
+}
+
+/// An attachment has the name of its volume.
+pub fn attach(volume: &str, world: &mut World) {
+    let spec =
+        json!({"attacher": DRIVER, "nodeName": "a", "source": {"persistentVolumeName": volume}});
+    _ = world.api.create(&named(Kind::Attachment, volume), json!({"spec": spec}));
 }
 
 /// Creates the Secret, classes and nodes that are missing.

@@ -8,9 +8,7 @@ use serde_json::{Value, json};
 
 use super::{
     cloud::Cloud,
-    objects::{
-        self, ATTACHED, BYSTANDER, CLASSES, FINALIZER, SNAPSHOT, ZONES, all, is_doomed, named, text,
-    },
+    objects::{self, BYSTANDER, CLASSES, FINALIZER, SNAPSHOT, ZONES, all, is_doomed, named, text},
 };
 use crate::{
     World,
@@ -22,7 +20,7 @@ const CLAIMS: [&str; 3] = ["one", "two", "three"];
 pub fn meddle(world: &mut World) {
     let claim = named(Kind::Claim, world.dice.pick(CLAIMS));
     let volume = world.dice.choose(all(Kind::Volume, world));
-    match world.dice.number(0..26) {
+    match world.dice.number(0..31) {
         0..7 => {
             let clone = json!({"kind": "PersistentVolumeClaim", "name": world.dice.pick(CLAIMS)});
             let restore = json!({"apiGroup": "snapshot.storage.k8s.io", "kind": "VolumeSnapshot", "name": SNAPSHOT});
@@ -35,7 +33,6 @@ pub fn meddle(world: &mut World) {
             let (kind, name) = world.dice.pick([
                 (Kind::Secret, "login"),
                 (Kind::Snapshot, SNAPSHOT),
-                (Kind::Attachment, ATTACHED),
                 (Kind::CsiNode, ZONES[0]),
             ]);
             _ = world.api.delete(&named(kind, name));
@@ -46,7 +43,7 @@ pub fn meddle(world: &mut World) {
             // Once nothing holds a deletion back, it is too late to stop it.
             let is_attached = world.api.get(&named(Kind::Attachment, volume.key.name())).is_some();
             let is_let_go = is_deleting(&object) && !has_finalizer(&object, FINALIZER);
-            if !is_let_go && (is_attached || !(is_doomed(&object) || is_deleting(&object))) {
+            if if is_doomed(&object) { is_attached && !is_let_go } else { !is_deleting(&object) } {
                 let policy = world.dice.pick(["Retain", "Retain", "Delete"]);
                 _ = world
                     .api
@@ -57,6 +54,16 @@ pub fn meddle(world: &mut World) {
             let Some((volume, _)) = volume else { return };
             let (target, is_wanted) = (world.dice.pick([claim, volume]), world.dice.chance(0.5));
             set_bystander(&target, is_wanted, world);
+        }
+        25..28 => {
+            let bound = volume.filter(|(_, object)| object["status"]["phase"] == "Bound");
+            bound.into_iter().for_each(|(volume, _)| objects::attach(volume.key.name(), world));
+        }
+        28..30 => {
+            let Some((attachment, _)) = world.dice.choose(all(Kind::Attachment, world)) else {
+                return;
+            };
+            _ = world.api.delete(&attachment);
         }
         _ => {
             // Kubernetes keeps a bound volume that is deleted. Here only our own finalizer does.
@@ -83,7 +90,9 @@ fn set_bystander(target: &Ref, is_wanted: bool, world: &mut World) {
 /// Gives every claim what it lacks, or withdraws it.
 pub fn relent(world: &mut World) {
     objects::restore(world);
-    _ = world.api.delete(&named(Kind::Attachment, ATTACHED));
+    for (attachment, _) in all(Kind::Attachment, world) {
+        _ = world.api.delete(&attachment);
+    }
     for (target, _) in [Kind::Claim, Kind::Volume].map(|kind| all(kind, world)).concat() {
         set_bystander(&target, false, world);
     }

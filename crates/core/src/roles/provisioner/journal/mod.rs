@@ -17,7 +17,7 @@ use self::{
 };
 use super::{Chore, blueprint::Blueprint, order::Retry, protection::releaser};
 use crate::{
-    engine::{Context, Plan, Reason},
+    engine::{Context, Plan, Reason, Step},
     time::Instant,
     views::{Kind, Ref, Uid},
 };
@@ -116,6 +116,12 @@ impl Journal {
         let lingers =
             self.access == Access::Open && self.closed.values().any(|name| name == volume);
         self.wait_while(lingers || self.maker_of(volume).is_some(), Reason::Journal, cx)
+    }
+
+    /// Passes once no write that the last leader had on its way can still land.
+    pub fn outwait_predecessor(&self, cx: &Context) -> Plan {
+        let until = self.second_look.filter(|at| cx.now.instant < *at);
+        until.map_or(Ok(()), |until| Err(Step::Wait(Reason::Retry.until(until))))
     }
 
     /// The attempt is woken once this passes.

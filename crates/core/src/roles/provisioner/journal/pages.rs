@@ -34,6 +34,8 @@ pub struct Page {
     kept: Notes,
     /// Whether a write to this version may still land. Only another write rules that out.
     is_unsure: bool,
+    /// The `renewTime` of our writes to this version, which tells them from another's.
+    stamp: Option<Timestamp>,
 }
 
 impl Page {
@@ -43,8 +45,8 @@ impl Page {
         stem.truncate(200);
         // Sanitising can give two owners one stem.
         let name = format!("outrigger-journal-{stem}-{:.8}-{index}", digest(&owner));
-        let (lease, notes, kept, is_unsure) = Default::default();
-        Self { key: Key::new(&options.namespace, &name), lease, notes, kept, is_unsure }
+        let (lease, notes, kept, is_unsure, stamp) = Default::default();
+        Self { key: Key::new(&options.namespace, &name), lease, notes, kept, is_unsure, stamp }
     }
 
     fn is_foreign(&self) -> bool {
@@ -55,20 +57,26 @@ impl Page {
         !self.is_foreign() && self.notes.contains_key(&[ENTRY, uid].concat())
     }
 
+    fn written(&self) -> Option<Timestamp> {
+        self.lease.as_ref()?.record.renewed
+    }
+
     fn is_older_than(&self, age: SignedDuration, now: Timestamp) -> bool {
-        let written = self.lease.as_ref().and_then(|lease| lease.record.renewed);
-        written.is_none_or(|written| now.duration_since(written) > age)
+        self.written().is_none_or(|written| now.duration_since(written) > age)
     }
 
     fn write(&mut self, mut notes: Notes, now: Timestamp) -> Step {
         self.is_unsure = true;
+        // The API keeps microseconds.
+        let now = Timestamp::from_microsecond(now.as_microsecond()).unwrap_or(now);
+        let stamp = *self.stamp.get_or_insert(now);
         notes.insert(VERSION_KEY.into(), VERSION.into());
         let (verb, mut metadata) = match &self.lease {
             Some(lease) => (Verb::Update, lease.metadata.clone()),
             None => (Verb::Create, json!({"name": self.key.name()})),
         };
         metadata["annotations"] = json!(notes);
-        let mut lease = json!({"spec": {"renewTime": format!("{now:.6}")}});
+        let mut lease = json!({"spec": {"renewTime": format!("{stamp:.6}")}});
         lease["metadata"] = metadata;
         Step::Request(Box::new(Request::new(verb, Ref::new(Kind::Lease, &self.key), Some(lease))))
     }
@@ -173,13 +181,15 @@ impl Journal {
         }
         let notes = lease.as_mut().map(|lease| lease.metadata["annotations"].take());
         page.notes = serde_json::from_value(notes.unwrap_or_default()).unwrap_or_default();
+        let known = [page.written(), page.stamp.take()];
         (page.lease, page.is_unsure) = (lease, false);
+        let is_anothers = !known.contains(&page.written());
         if page.is_foreign() {
             let (lease, format) = (&page.key, page.notes.get(VERSION_KEY).map(|text| &**text));
             warn!(%lease, format, "A page of the journal has an unknown format, and is left as it is");
             return Ok(true);
         }
-        self.adopt(index, cx);
+        self.adopt(index, is_anothers, cx);
         let parked = self
             .entries
             .iter()
@@ -192,8 +202,8 @@ impl Journal {
         Ok(true)
     }
 
-    /// Takes over the entries that another process wrote.
-    fn adopt(&mut self, index: usize, cx: &mut Context) {
+    /// Takes over the entries that another process wrote. `is_anothers` if that has just happened.
+    fn adopt(&mut self, index: usize, is_anothers: bool, cx: &mut Context) {
         let page = &mut self.pages[index];
         let is_old = page.is_older_than(UNATTENDED, cx.now.wall);
         let mut kept = Notes::new();
@@ -204,6 +214,12 @@ impl Journal {
                 }
                 continue;
             };
+            if is_anothers {
+                // It may have called the driver, whatever became of our own entry for that claim.
+                self.closed.remove(uid);
+                self.entries.get_mut(uid).into_iter().for_each(|entry| entry.is_doubtful = true);
+                page.is_unsure = true;
+            }
             if self.entries.contains_key(uid) || self.closed.contains_key(uid) {
                 continue;
             }

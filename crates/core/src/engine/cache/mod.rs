@@ -3,13 +3,21 @@
 //! Feeds and responses race each other. A response is kept only if its feed has not yet passed
 //! that version, and a feed's event only if no response has overtaken it.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
 use super::{Id, agenda::Priority, subscriptions::Topic};
 use crate::{
     api::{ApiError, Feed, FeedEvent},
+    time::Instant,
     views::{Commons, Key, Kind, Meta, Object, Ref, Uid, Version, share_names},
 };
+
+/// The pause before a list that plans ask for grows with the list, which bounds what they cost.
+const LIST_PAUSE: Duration = Duration::from_millis(200);
+const LIST_PAUSE_PER_OBJECT: Duration = Duration::from_millis(2);
 
 #[derive(Default)]
 pub struct Cache {
@@ -30,14 +38,17 @@ struct Entry {
     object: Object,
     /// The last list that had this object.
     list: u32,
+    /// The lists, of any feed, that had begun when this version came.
+    lists_before: u32,
 }
 
 #[derive(Default)]
 struct FeedState {
     id: Id,
     health: Health,
-    /// Whether a list has ever completed.
-    listed: bool,
+    /// The last list that completed.
+    listed: Option<u32>,
+    next_list: Instant,
     /// The version up to which all changes have arrived. There is none during a list.
     position: Option<Version>,
     list: u32,
@@ -101,7 +112,29 @@ impl Cache {
 
     /// Whether an object that the cache lacks can be taken not to exist.
     pub fn is_complete(&self, feed: &Feed) -> bool {
-        self.feeds.get(feed).is_some_and(|state| state.listed)
+        self.feeds.get(feed).is_some_and(|state| state.listed.is_some())
+    }
+
+    /// Whether the feed has delivered all that happened before this object became what it is.
+    pub fn has_caught_up(&self, feed: &Feed, with: &Ref) -> bool {
+        let entry = self.objects.get(&with.kind).and_then(|objects| objects.get(&with.key));
+        entry.zip(self.feeds.get(feed)).is_some_and(|(entry, state)| {
+            // Kinds that share an etcd draw their versions from one counter.
+            state.position.as_ref().is_some_and(|at| *at >= entry.object.meta().version)
+                || state.listed > Some(entry.lists_before)
+        })
+    }
+
+    /// When the feed may be listed again, unless it is being listed.
+    pub fn next_list(&self, feed: &Feed) -> Option<Instant> {
+        self.feeds.get(feed).filter(|state| state.position.is_some()).map(|state| state.next_list)
+    }
+
+    /// Hands a feed and its objects over to a new follower, and gives the id of the old.
+    pub fn restart_feed(&mut self, feed: &Feed, id: Id) -> Option<Id> {
+        let state = self.feeds.get_mut(feed)?;
+        state.position = None;
+        Some(std::mem::replace(&mut state.id, id))
     }
 
     pub fn has_feed(&self, feed: &Feed) -> bool {
@@ -139,9 +172,10 @@ impl Cache {
         self.generations.get(&kind).copied().unwrap_or_default()
     }
 
-    pub fn apply(&mut self, feed: &Feed, event: FeedEvent) {
+    pub fn apply(&mut self, feed: &Feed, event: FeedEvent, now: Instant) {
         let Some(mut state) = self.feeds.remove(feed) else { return };
         let before = (state.health, state.listed);
+        let has_moved_on = matches!(event, FeedEvent::Reached(_));
         match event {
             FeedEvent::Listing => {
                 self.lists = self.lists.wrapping_add(1);
@@ -165,8 +199,11 @@ impl Cache {
                     entry.list != state.list && !is_ahead
                 });
                 state.position = Some(version);
-                state.listed = true;
+                state.listed = Some(state.list);
+                let count = self.objects.get(&feed.kind).map_or(0, BTreeMap::len);
+                state.next_list = now + LIST_PAUSE + LIST_PAUSE_PER_OBJECT.mul_f64(count as f64);
             }
+            FeedEvent::Reached(version) => state.position = Some(version),
             FeedEvent::Watching => state.health = Health::Live,
             FeedEvent::Changed(object) => {
                 state.position = Some(object.meta().version.clone());
@@ -187,7 +224,7 @@ impl Cache {
             FeedEvent::Failed(..) if state.health.is_blocked() => {}
             FeedEvent::Failed(..) => state.health = Health::Connecting,
         }
-        if before != (state.health, state.listed) {
+        if has_moved_on || before != (state.health, state.listed) {
             self.changes.push((Topic::Feed(feed.clone()), Priority::Backlog));
         }
         self.feeds.insert(feed.clone(), state);
@@ -238,7 +275,7 @@ impl Cache {
             share_names(&mut object, |kind, key| self.get(kind, key));
         }
         let Meta { key, version, .. } = object.meta();
-        let mut list = list;
+        let (mut list, lists_before) = (list, self.lists);
         if let Some(held) = self.objects.entry(kind).or_default().get_mut(key) {
             list = list.max(held.list);
             held.list = list;
@@ -246,6 +283,7 @@ impl Cache {
             if old == version || (keep_newer && old > version) {
                 return;
             }
+            held.lists_before = lists_before;
             if object.reads_like(&held.object) {
                 held.object = object;
                 return;
@@ -265,7 +303,7 @@ impl Cache {
             self.changes.push((Topic::Linked(kind, target.clone()), why));
         }
         self.announce(kind, &key, why);
-        self.objects.entry(kind).or_default().insert(key, Entry { object, list });
+        self.objects.entry(kind).or_default().insert(key, Entry { object, list, lists_before });
     }
 
     fn remove(&mut self, kind: Kind, key: &Key) {
@@ -301,95 +339,4 @@ impl Cache {
 }
 
 #[cfg(test)]
-mod tests {
-    use FeedEvent::*;
-
-    use super::*;
-    use crate::views::Scope;
-
-    const FEED: Feed = Feed::all(Kind::Claim);
-
-    fn claim(uid: &str, version: &str) -> Object {
-        let metadata = serde_json::json!({"name": "c", "uid": uid, "resourceVersion": version});
-        let json = serde_json::json!({"metadata": metadata}).to_string();
-        Object::decode(Kind::Claim, &json, &Scope::default()).unwrap()
-    }
-
-    fn cache_after(events: Vec<FeedEvent>) -> Cache {
-        let mut cache = Cache::default();
-        cache.add_feed(FEED, Id::default());
-        events.into_iter().for_each(|event| cache.apply(&FEED, event));
-        cache
-    }
-
-    fn listed(version: &str) -> Cache {
-        cache_after(vec![Listing, Page(vec![claim("u", version)]), Listed(version.into())])
-    }
-
-    fn held(cache: &Cache) -> Option<String> {
-        cache.all(Kind::Claim).next().map(|object| object.meta().version.to_string())
-    }
-
-    #[test]
-    fn a_late_event_does_not_undo_our_write() {
-        let mut cache = listed("9");
-        cache.learn(Kind::Claim, claim("u", "11"), None);
-        cache.apply(&FEED, Changed(claim("u", "10")));
-        assert_eq!(held(&cache).as_deref(), Some("11"));
-    }
-
-    #[test]
-    fn a_late_response_does_not_revive_a_deleted_object() {
-        let mut cache = listed("9");
-        cache.apply(&FEED, Deleted(claim("u", "11")));
-        cache.learn(Kind::Claim, claim("u", "10"), None);
-        assert_eq!(held(&cache), None);
-    }
-
-    #[test]
-    fn a_late_event_does_not_revive_what_we_deleted() {
-        let mut cache = listed("9");
-        let old = claim("u", "9");
-        cache.learn_absent(&Ref::new(Kind::Claim, &old.meta().key), Some(old.meta()));
-        cache.apply(&FEED, Changed(claim("u", "10")));
-        assert_eq!(held(&cache), None);
-    }
-
-    #[test]
-    fn a_late_404_does_not_remove_a_new_object_of_that_name() {
-        let mut cache = listed("9");
-        cache.apply(&FEED, Changed(claim("new", "11")));
-        let old = claim("u", "9");
-        cache.learn_absent(&Ref::new(Kind::Claim, &old.meta().key), Some(old.meta()));
-        assert_eq!(held(&cache).as_deref(), Some("11"));
-    }
-
-    #[test]
-    fn a_relist_removes_what_vanished_but_not_what_is_newer_than_it() {
-        for (response, expected) in [("15", None), ("25", Some("25"))] {
-            let mut cache = listed("9");
-            cache.apply(&FEED, Listing);
-            cache.learn(Kind::Claim, claim("u", response), None);
-            cache.apply(&FEED, Listed("20".into()));
-            assert_eq!(held(&cache).as_deref(), expected);
-        }
-    }
-
-    #[test]
-    fn a_relist_follows_a_server_restored_from_a_backup() {
-        let mut cache = listed("900");
-        cache.apply(&FEED, Listing);
-        cache.apply(&FEED, Page(vec![claim("u", "5")]));
-        assert_eq!(held(&cache).as_deref(), Some("5"));
-    }
-
-    #[test]
-    fn an_unordered_response_is_kept_only_if_nothing_arrived_meanwhile() {
-        let mut cache = listed("a");
-        cache.learn(Kind::Claim, claim("u", "b"), Some(claim("u", "a").meta()));
-        assert_eq!(held(&cache).as_deref(), Some("b"));
-        cache.apply(&FEED, Changed(claim("u", "d")));
-        cache.learn(Kind::Claim, claim("u", "c"), Some(claim("u", "b").meta()));
-        assert_eq!(held(&cache).as_deref(), Some("d"));
-    }
-}
+mod tests;

@@ -1,0 +1,110 @@
+use FeedEvent::*;
+
+use super::*;
+use crate::views::Scope;
+
+const FEED: Feed = Feed::all(Kind::Claim);
+const NOW: Instant = Instant(Duration::ZERO);
+
+fn claim(uid: &str, version: &str) -> Object {
+    let metadata = serde_json::json!({"name": "c", "uid": uid, "resourceVersion": version});
+    let json = serde_json::json!({"metadata": metadata}).to_string();
+    Object::decode(Kind::Claim, &json, &Scope::default()).unwrap()
+}
+
+fn cache_after(events: Vec<FeedEvent>) -> Cache {
+    let mut cache = Cache::default();
+    cache.add_feed(FEED, Id::default());
+    events.into_iter().for_each(|event| cache.apply(&FEED, event, NOW));
+    cache
+}
+
+fn listed(version: &str) -> Cache {
+    cache_after(vec![Listing, Page(vec![claim("u", version)]), Listed(version.into())])
+}
+
+fn held(cache: &Cache) -> Option<String> {
+    cache.all(Kind::Claim).next().map(|object| object.meta().version.to_string())
+}
+
+#[test]
+fn a_late_event_does_not_undo_our_write() {
+    let mut cache = listed("9");
+    cache.learn(Kind::Claim, claim("u", "11"), None);
+    cache.apply(&FEED, Changed(claim("u", "10")), NOW);
+    assert_eq!(held(&cache).as_deref(), Some("11"));
+}
+
+#[test]
+fn a_late_response_does_not_revive_a_deleted_object() {
+    let mut cache = listed("9");
+    cache.apply(&FEED, Deleted(claim("u", "11")), NOW);
+    cache.learn(Kind::Claim, claim("u", "10"), None);
+    assert_eq!(held(&cache), None);
+}
+
+#[test]
+fn a_late_event_does_not_revive_what_we_deleted() {
+    let mut cache = listed("9");
+    let old = claim("u", "9");
+    cache.learn_absent(&Ref::new(Kind::Claim, &old.meta().key), Some(old.meta()));
+    cache.apply(&FEED, Changed(claim("u", "10")), NOW);
+    assert_eq!(held(&cache), None);
+}
+
+#[test]
+fn a_late_404_does_not_remove_a_new_object_of_that_name() {
+    let mut cache = listed("9");
+    cache.apply(&FEED, Changed(claim("new", "11")), NOW);
+    let old = claim("u", "9");
+    cache.learn_absent(&Ref::new(Kind::Claim, &old.meta().key), Some(old.meta()));
+    assert_eq!(held(&cache).as_deref(), Some("11"));
+}
+
+#[test]
+fn a_relist_removes_what_vanished_but_not_what_is_newer_than_it() {
+    for (response, expected) in [("15", None), ("25", Some("25"))] {
+        let mut cache = listed("9");
+        cache.apply(&FEED, Listing, NOW);
+        cache.learn(Kind::Claim, claim("u", response), None);
+        cache.apply(&FEED, Listed("20".into()), NOW);
+        assert_eq!(held(&cache).as_deref(), expected);
+    }
+}
+
+#[test]
+fn a_relist_follows_a_server_restored_from_a_backup() {
+    let mut cache = listed("900");
+    cache.apply(&FEED, Listing, NOW);
+    cache.apply(&FEED, Page(vec![claim("u", "5")]), NOW);
+    assert_eq!(held(&cache).as_deref(), Some("5"));
+}
+
+#[test]
+fn an_unordered_response_is_kept_only_if_nothing_arrived_meanwhile() {
+    let mut cache = listed("a");
+    cache.learn(Kind::Claim, claim("u", "b"), Some(claim("u", "a").meta()));
+    assert_eq!(held(&cache).as_deref(), Some("b"));
+    cache.apply(&FEED, Changed(claim("u", "d")), NOW);
+    cache.learn(Kind::Claim, claim("u", "c"), Some(claim("u", "b").meta()));
+    assert_eq!(held(&cache).as_deref(), Some("d"));
+}
+
+#[test]
+fn a_feed_has_caught_up_once_it_has_passed_a_version_or_been_listed_since() {
+    let (other, subject) = (Feed::all(Kind::Attachment), Ref::new(Kind::Claim, &Key::new("", "c")));
+    for (later, has_caught_up) in [
+        (vec![Listed("8".into())], false),
+        (vec![Listed("9".into())], true),
+        (vec![Listed("8".into()), Reached("9".into())], true),
+        (vec![Listed("a".into()), Listing], false),
+        (vec![Listed("a".into()), Listing, Listed("b".into())], true),
+    ] {
+        let mut cache = listed("7");
+        cache.add_feed(other.clone(), Id::default());
+        cache.apply(&other, Listing, NOW);
+        cache.apply(&FEED, Changed(claim("u", "9")), NOW);
+        later.into_iter().for_each(|event| cache.apply(&other, event, NOW));
+        assert_eq!(cache.has_caught_up(&other, &subject), has_caught_up);
+    }
+}
