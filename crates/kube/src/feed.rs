@@ -1,9 +1,7 @@
 //! Lists a set of objects, watches it from there, and lists again when the watch cannot resume.
 
-use std::{ops::RangeInclusive, time::Duration};
+use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::Full;
 use outrigger_core::{
     api::{ApiError, Extent, Feed, FeedEvent, Verb},
     engine::{Id, Input, RECHECK},
@@ -20,36 +18,18 @@ use tokio::{
 use crate::{
     Client,
     client::{collection, escape},
+    list::{Batch, List, Position},
     status,
     transport::next_chunk,
 };
 
-/// The bytes of a page. It grows with the list, because each costs the server a pass over the rest.
-const PAGE_BYTES: RangeInclusive<usize> = (200 << 10)..=(2 << 20);
-const PAGE_GROWTH: usize = 32;
-const FIRST_PAGE: usize = 100;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(60);
 const WATCH_SECONDS: std::ops::Range<u64> = 300..600;
 const RETRY: Backoff = Backoff { start: Duration::from_millis(200), max: Duration::from_secs(3) };
 
 #[derive(Deserialize)]
-struct Page<'a> {
-    metadata: Position,
-    #[serde(borrow)]
-    items: Option<Vec<&'a RawValue>>,
-}
-
-#[derive(Deserialize)]
 struct Bookmark {
     metadata: Position,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Position {
-    resource_version: String,
-    #[serde(default)]
-    r#continue: String,
 }
 
 #[derive(Deserialize)]
@@ -108,34 +88,27 @@ impl Client {
 impl Follower<'_> {
     async fn list(&mut self) -> Result<(), ApiError> {
         self.report(FeedEvent::Listing).await;
-        let (mut query, mut listed) = (format!("limit={FIRST_PAGE}"), 0);
+        let path = self.path();
+        let mut list = List::new(self.client.transport(self.feed.kind == Kind::Lease), &path);
         loop {
-            let transport = self.client.transport(self.feed.kind == Kind::Lease);
-            let body = transport.fetch(self.request(&query)?, REQUEST_TIMEOUT).await?;
-            let Page { metadata, items } =
-                serde_json::from_slice(&body).map_err(ApiError::malformed)?;
-            let items = items.unwrap_or_default();
-            listed += body.len();
-            let bytes = (listed / PAGE_GROWTH).clamp(*PAGE_BYTES.start(), *PAGE_BYTES.end());
-            let limit = (bytes * items.len() / body.len()).max(10);
-            let objects = items.iter().filter_map(|item| self.decode(item).ok()).collect();
-            self.report(FeedEvent::Page(objects)).await;
-            if metadata.r#continue.is_empty() {
-                self.report(FeedEvent::Listed((*metadata.resource_version).into())).await;
-                self.position = Some(metadata.resource_version);
+            let Batch { items, version } = list.next(|item| self.decode(item).ok()).await?;
+            self.report(FeedEvent::Page(items)).await;
+            if let Some(version) = version {
+                self.report(FeedEvent::Listed((*version).into())).await;
+                self.position = Some(version);
                 return Ok(());
             }
-            query = format!("limit={limit}&continue={}", escape(&metadata.r#continue));
         }
     }
 
     async fn watch(&mut self, position: &str) -> Result<(), ApiError> {
         let (position, seconds) = (escape(position), fastrand::u64(WATCH_SECONDS));
-        let query = format!(
-            "watch=true&allowWatchBookmarks=true&resourceVersion={position}&timeoutSeconds={seconds}"
+        let path = format!(
+            "{}&watch=true&allowWatchBookmarks=true&resourceVersion={position}&timeoutSeconds={seconds}",
+            self.path()
         );
         let transport = self.client.transport(self.feed.kind == Kind::Lease);
-        let mut body = transport.open(self.request(&query)?, REQUEST_TIMEOUT).await?;
+        let mut body = transport.open(path, REQUEST_TIMEOUT).await?;
         self.report(FeedEvent::Watching).await;
         let events = async {
             let mut line = Vec::new();
@@ -167,7 +140,9 @@ impl Follower<'_> {
             "BOOKMARK" => {
                 let bookmark: Bookmark =
                     serde_json::from_str(object.get()).map_err(ApiError::malformed)?;
-                bookmark.metadata.resource_version
+                let version = bookmark.metadata.resource_version;
+                self.report(FeedEvent::Reached((*version).into())).await;
+                version
             }
             _ => {
                 let object = self.decode(object)?;
@@ -181,15 +156,15 @@ impl Follower<'_> {
         Ok(())
     }
 
-    fn request(&self, query: &str) -> Result<http::Request<Full<Bytes>>, ApiError> {
+    fn path(&self) -> String {
         let kind = self.feed.kind;
         let collection = collection(kind, self.client.version(kind), self.feed.namespace());
-        let selector = match &self.feed.extent {
-            Extent::Object(key) => format!("&fieldSelector=metadata.name%3D{}", escape(key.name())),
-            Extent::All | Extent::Namespace(_) => String::new(),
-        };
-        let request = http::Request::get(format!("{collection}?{query}{selector}"));
-        request.body(Full::default()).map_err(|error| ApiError::Refused(error.to_string()))
+        match &self.feed.extent {
+            Extent::Object(key) => {
+                format!("{collection}?fieldSelector=metadata.name%3D{}", escape(key.name()))
+            }
+            Extent::All | Extent::Namespace(_) => collection + "?",
+        }
     }
 
     fn decode(&self, json: &RawValue) -> Result<Object, ApiError> {

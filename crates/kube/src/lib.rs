@@ -6,6 +6,7 @@
 mod client;
 mod config;
 mod feed;
+mod list;
 mod pool;
 mod route;
 mod status;

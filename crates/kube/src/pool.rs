@@ -23,6 +23,8 @@ use crate::{
 
 const PING_INTERVAL: Duration = Duration::from_secs(4);
 const PING_TIMEOUT: Duration = Duration::from_secs(5);
+/// The most of a list that can wait to be decoded.
+const STREAM_WINDOW: u32 = 256 << 10;
 
 pub type Request = http::Request<Full<Bytes>>;
 pub type Response = http::Response<Incoming>;
@@ -124,6 +126,7 @@ impl Pool {
         }
         let (sender, io) = http2::Builder::new(TokioExecutor::new())
             .timer(TokioTimer::new())
+            .initial_stream_window_size(STREAM_WINDOW)
             .keep_alive_interval(PING_INTERVAL)
             .keep_alive_timeout(PING_TIMEOUT)
             .keep_alive_while_idle(true)

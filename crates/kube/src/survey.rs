@@ -7,18 +7,19 @@ use outrigger_core::{
     api::{ApiError, Permission},
     views::Kind,
 };
-use serde_json::{Value, json};
+use serde_json::{Value, json, value::RawValue};
 
 use crate::{
     Client,
     client::{collection, escape},
+    list::List,
 };
 
 const TIMEOUT: Duration = Duration::from_secs(30);
 const THROTTLED_TRIES: usize = 5;
 
 impl Client {
-    /// Every object of a kind that a field selector picks. `trim` sees each as its page arrives.
+    /// Every object of a kind that a field selector picks. `trim` sees each as it arrives.
     pub async fn list(
         &self,
         kind: Kind,
@@ -26,25 +27,27 @@ impl Client {
         selector: &str,
         trim: impl Fn(&mut Value),
     ) -> Result<Vec<Value>, ApiError> {
-        let (mut objects, mut next) = (Vec::new(), String::new());
-        loop {
+        let decode = |item: &RawValue| {
+            let mut object = serde_json::from_str(item.get()).ok()?;
+            trim(&mut object);
+            Some(object)
+        };
+        'versions: loop {
             let version = self.version(kind);
             let (collection, selector) = (collection(kind, version, namespace), escape(selector));
-            let path = format!(
-                "{collection}?limit=500&fieldSelector={selector}&continue={}",
-                escape(&next)
-            );
-            let mut page = match self.ask(&path, None).await {
-                Err(ApiError::NotServed) if self.give_up_version(kind, version) => continue,
-                page => page?,
-            };
-            if let Some(Value::Array(items)) = page.get_mut("items") {
-                items.iter_mut().for_each(&trim);
-                objects.append(items);
-            }
-            next = page["metadata"]["continue"].as_str().unwrap_or_default().to_owned();
-            if next.is_empty() {
-                return Ok(objects);
+            let path = format!("{collection}?fieldSelector={selector}");
+            let (mut list, mut objects) = (List::new(&self.main, &path), Vec::new());
+            loop {
+                let batch = match patiently(async || list.next(decode).await).await {
+                    Err(ApiError::NotServed) if self.give_up_version(kind, version) => {
+                        continue 'versions;
+                    }
+                    batch => batch?,
+                };
+                objects.extend(batch.items);
+                if batch.version.is_some() {
+                    return Ok(objects);
+                }
             }
         }
     }
@@ -89,19 +92,24 @@ impl Client {
     }
 
     async fn ask(&self, path: &str, body: Option<Value>) -> Result<Value, ApiError> {
-        let mut tries = 1..THROTTLED_TRIES;
-        loop {
-            let request = if body.is_some() { Request::post(path) } else { Request::get(path) };
-            let request = request
-                .header(CONTENT_TYPE, "application/json")
-                .body(body.as_ref().map(Value::to_string).unwrap_or_default().into())
-                .map_err(|error| ApiError::Refused(error.to_string()))?;
-            match self.main.fetch(request, TIMEOUT).await {
-                Err(ApiError::Throttled(delay)) if tries.next().is_some() => {
-                    tokio::time::sleep(delay).await
-                }
-                response => return serde_json::from_slice(&response?).map_err(ApiError::malformed),
+        let request = if body.is_some() { Request::post(path) } else { Request::get(path) };
+        let request = request
+            .header(CONTENT_TYPE, "application/json")
+            .body(body.as_ref().map(Value::to_string).unwrap_or_default().into())
+            .map_err(|error| ApiError::Refused(error.to_string()))?;
+        let response = patiently(async || self.main.fetch(request.clone(), TIMEOUT).await).await?;
+        serde_json::from_slice(&response).map_err(ApiError::malformed)
+    }
+}
+
+async fn patiently<T>(mut ask: impl AsyncFnMut() -> Result<T, ApiError>) -> Result<T, ApiError> {
+    let mut tries = 1..THROTTLED_TRIES;
+    loop {
+        match ask().await {
+            Err(ApiError::Throttled(delay)) if tries.next().is_some() => {
+                tokio::time::sleep(delay).await
             }
+            answer => return answer,
         }
     }
 }

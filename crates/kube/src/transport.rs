@@ -61,9 +61,20 @@ impl Transport {
         self.bounded(timeout, async { read(self.send(request).await?).await }).await
     }
 
-    /// Sends a request and returns once a successful response has begun.
-    pub async fn open(&self, request: Request, timeout: Duration) -> Result<Incoming, ApiError> {
+    /// Sends a GET and returns once a successful response has begun.
+    pub async fn open(&self, path: String, timeout: Duration) -> Result<Incoming, ApiError> {
+        let request = http::Request::get(path).body(Default::default());
+        let request = request.map_err(|error| ApiError::Refused(error.to_string()))?;
         self.bounded(timeout, self.send(request)).await
+    }
+
+    /// The next bytes of such a response, unless it has ended.
+    pub(crate) async fn read_on(
+        &self,
+        body: &mut Incoming,
+        timeout: Duration,
+    ) -> Result<Option<Bytes>, ApiError> {
+        self.bounded(timeout, next_chunk(body)).await
     }
 
     async fn send(&self, mut request: Request) -> Result<Incoming, ApiError> {

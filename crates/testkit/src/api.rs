@@ -107,9 +107,8 @@ impl Api {
         let mut version = version.to_owned();
         // The server ends a watch that falls behind.
         loop {
-            let request =
-                Request::get(format!("{path}{joint}watch=true&resourceVersion={version}"));
-            let mut body = self.0.open(request.body(Default::default())?, PATIENCE).await?;
+            let watch = format!("{path}{joint}watch=true&resourceVersion={version}");
+            let mut body = self.0.open(watch, PATIENCE).await?;
             let mut text = Vec::new();
             while let Some(frame) =
                 tokio::time::timeout(patience, body.frame()).await.context("nothing changed")?
