@@ -1,6 +1,6 @@
 //! Reads a list as it arrives, so that its pages can be large and its memory small.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use hyper::body::Incoming;
 use outrigger_core::api::ApiError;
@@ -10,7 +10,10 @@ use serde_json::value::RawValue;
 use crate::{Transport, client::escape};
 
 /// A page costs the server a pass over the rest of the list, and may be held whole in its memory.
-const PAGE_LIMIT: usize = 5000;
+const LARGEST_PAGE: u32 = 5000;
+const FIRST_PAGE: u32 = 200;
+/// What a page may take, since the server cuts it off after a minute.
+const PAGE_TIME: Duration = Duration::from_secs(5);
 /// The bytes that gather before they are decoded.
 const BATCH: usize = 64 << 10;
 const SILENCE: Duration = Duration::from_secs(60);
@@ -22,6 +25,8 @@ pub struct List<'a> {
     path: &'a str,
     /// The server's token for the next page.
     next_page: String,
+    limit: u32,
+    asked_at: Instant,
     body: Option<Incoming>,
     page: PartialPage,
 }
@@ -42,7 +47,8 @@ pub struct Position {
 
 impl<'a> List<'a> {
     pub fn new(transport: &'a Transport, path: &'a str) -> Self {
-        Self { transport, path, next_page: String::new(), body: None, page: PartialPage::default() }
+        let (next_page, body, page) = Default::default();
+        Self { transport, path, next_page, limit: FIRST_PAGE, asked_at: Instant::now(), body, page }
     }
 
     /// The next items that `decode` keeps. Only after a refusal can it be called again.
@@ -53,8 +59,9 @@ impl<'a> List<'a> {
         let mut body = match self.body.take() {
             Some(body) => body,
             None => {
-                let (path, token) = (self.path, escape(&self.next_page));
-                let page = format!("{path}&limit={PAGE_LIMIT}&continue={token}");
+                let (path, limit, token) = (self.path, self.limit, escape(&self.next_page));
+                let page = format!("{path}&limit={limit}&continue={token}");
+                self.asked_at = Instant::now();
                 self.transport.open(page, SILENCE).await?
             }
         };
@@ -67,8 +74,13 @@ impl<'a> List<'a> {
         }
         let (items, position) = std::mem::take(&mut self.page).finish(decode)?;
         self.next_page = position.r#continue;
+        self.limit = next_limit(self.limit, self.asked_at.elapsed());
         Ok(Batch { items, version: self.next_page.is_empty().then_some(position.resource_version) })
     }
+}
+
+fn next_limit(limit: u32, took: Duration) -> u32 {
+    ((f64::from(limit) * PAGE_TIME.div_duration_f64(took)) as u32).clamp(FIRST_PAGE, LARGEST_PAGE)
 }
 
 /// What has arrived of a page, less the items that were taken. Each goes with its comma, so that
@@ -159,6 +171,12 @@ mod tests {
             }
             assert!(read(&page[..page.len() - 1], 4099).is_err());
         }
+    }
+
+    #[test]
+    fn pages_are_as_large_as_the_link_allows() {
+        let after = |millis| next_limit(1000, Duration::from_millis(millis));
+        assert_eq!([0, 100, 2500, 10_000, 59_000].map(after), [5000, 5000, 2000, 500, 200]);
     }
 
     #[test]

@@ -228,9 +228,9 @@ impl<'a> Context<'a> {
         }
         let feed = Feed::all(kind);
         let mut until = self.cache.next_list(&feed);
-        self.trail.to_relist = until.take_if(|at| *at <= self.now.instant).map(|_| feed.clone());
+        self.trail.to_relist = until.take_if(|at| *at <= self.now.instant).map(|_| feed);
         self.subscribe(Topic::Kind(kind));
-        self.subscribe(Topic::Feed(feed));
+        self.subscribe(Topic::Progress(kind));
         Err(Step::Wait(Wait { reason: Reason::Syncing, until }))
     }
 

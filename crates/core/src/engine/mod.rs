@@ -110,12 +110,18 @@ impl Engine {
         shared.now = now;
         match input {
             Input::Feed(id, event) => {
-                if let Some(feed) = shared.cache.feed_of(id) {
-                    shared.troubles.note_feed(&feed, &event, now.instant);
-                    shared.cache.apply(&feed, event, now.instant);
-                    if feed.kind == Kind::Lease {
-                        self.duties.iter_mut().for_each(|duty| duty.observe_lease(shared));
-                    }
+                let Some(feed) = shared.cache.feed_of(id) else {
+                    return shared.cache.overhear(id, event);
+                };
+                shared.troubles.note_feed(&feed, &event, now.instant);
+                shared.cache.apply(&feed, event, now.instant);
+                shared
+                    .cache
+                    .retire_forerunner(&feed)
+                    .into_iter()
+                    .for_each(|id| shared.outbox.cancel(id));
+                if feed.kind == Kind::Lease {
+                    self.duties.iter_mut().for_each(|duty| duty.observe_lease(shared));
                 }
             }
             Input::Response(id, response) => {
@@ -250,7 +256,7 @@ impl Shared {
     /// Replaces a feed's watch, which may have stalled, with a list and a new watch.
     fn relist(&mut self, feed: Feed) {
         let id = self.outbox.watch(feed.clone(), self.scope.clone());
-        self.cache.restart_feed(&feed, id).into_iter().for_each(|old| self.outbox.cancel(old));
+        self.cache.restart_feed(&feed, id);
     }
 
     /// Puts what a response says about an object into the cache. `known` is what the cache held

@@ -16,7 +16,9 @@ pub enum Topic {
     Linked(Kind, Ref),
     /// Any object of a kind.
     Kind(Kind),
-    /// A feed's health, and its progress apart from changes. While anyone subscribes, the feed runs.
+    /// A kind's feed has moved on, by a list or a bookmark.
+    Progress(Kind),
+    /// A feed's health. While anyone subscribes, the feed runs.
     Feed(Feed),
 }
 

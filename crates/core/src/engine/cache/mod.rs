@@ -45,6 +45,8 @@ struct Entry {
 #[derive(Default)]
 struct FeedState {
     id: Id,
+    /// The follower before it, which goes on until its list is complete.
+    forerunner: Option<Id>,
     health: Health,
     /// The last list that completed.
     listed: Option<u32>,
@@ -130,11 +132,28 @@ impl Cache {
         self.feeds.get(feed).filter(|state| state.position.is_some()).map(|state| state.next_list)
     }
 
-    /// Hands a feed and its objects over to a new follower, and gives the id of the old.
-    pub fn restart_feed(&mut self, feed: &Feed, id: Id) -> Option<Id> {
-        let state = self.feeds.get_mut(feed)?;
-        state.position = None;
-        Some(std::mem::replace(&mut state.id, id))
+    /// Hands a feed and its objects over to a new follower.
+    pub fn restart_feed(&mut self, feed: &Feed, id: Id) {
+        if let Some(state) = self.feeds.get_mut(feed) {
+            (state.forerunner, state.id, state.position) = (Some(state.id), id, None);
+        }
+    }
+
+    /// Gives the follower that is no longer needed.
+    pub fn retire_forerunner(&mut self, feed: &Feed) -> Option<Id> {
+        self.feeds.get_mut(feed).filter(|state| state.position.is_some())?.forerunner.take()
+    }
+
+    /// Takes a forerunner's event, which races the list as a response does.
+    pub fn overhear(&mut self, id: Id, event: FeedEvent) {
+        let feed = self.feeds.iter().find(|(_, state)| state.forerunner == Some(id));
+        match (feed.map(|(feed, _)| feed.kind), event) {
+            (Some(kind), FeedEvent::Changed(object)) => self.learn(kind, object, None),
+            (Some(kind), FeedEvent::Deleted(object)) => {
+                self.learn_absent(&Ref::new(kind, &object.meta().key), Some(object.meta()));
+            }
+            _ => {}
+        }
     }
 
     pub fn has_feed(&self, feed: &Feed) -> bool {
@@ -159,7 +178,10 @@ impl Cache {
         for (feed, _) in &stopped {
             self.remove_where(feed, |_, _| true);
         }
-        stopped.into_iter().map(|(_, state)| state.id).collect()
+        stopped
+            .into_iter()
+            .flat_map(|(_, state)| state.forerunner.into_iter().chain([state.id]))
+            .collect()
     }
 
     pub fn take_changes(&mut self) -> Vec<(Topic, Priority)> {
@@ -174,8 +196,10 @@ impl Cache {
 
     pub fn apply(&mut self, feed: &Feed, event: FeedEvent, now: Instant) {
         let Some(mut state) = self.feeds.remove(feed) else { return };
-        let before = (state.health, state.listed);
-        let has_moved_on = matches!(event, FeedEvent::Reached(_));
+        let before = (state.health, state.listed.is_some());
+        if matches!(event, FeedEvent::Listed(_) | FeedEvent::Reached(_)) {
+            self.changes.push((Topic::Progress(feed.kind), Priority::Backlog));
+        }
         match event {
             FeedEvent::Listing => {
                 self.lists = self.lists.wrapping_add(1);
@@ -224,7 +248,7 @@ impl Cache {
             FeedEvent::Failed(..) if state.health.is_blocked() => {}
             FeedEvent::Failed(..) => state.health = Health::Connecting,
         }
-        if has_moved_on || before != (state.health, state.listed) {
+        if before != (state.health, state.listed.is_some()) {
             self.changes.push((Topic::Feed(feed.clone()), Priority::Backlog));
         }
         self.feeds.insert(feed.clone(), state);

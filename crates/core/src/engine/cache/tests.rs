@@ -1,7 +1,7 @@
 use FeedEvent::*;
 
 use super::*;
-use crate::views::Scope;
+use crate::{engine::Outbox, views::Scope};
 
 const FEED: Feed = Feed::all(Kind::Claim);
 const NOW: Instant = Instant(Duration::ZERO);
@@ -106,5 +106,26 @@ fn a_feed_has_caught_up_once_it_has_passed_a_version_or_been_listed_since() {
         cache.apply(&FEED, Changed(claim("u", "9")), NOW);
         later.into_iter().for_each(|event| cache.apply(&other, event, NOW));
         assert_eq!(cache.has_caught_up(&other, &subject), has_caught_up);
+    }
+}
+
+#[test]
+fn the_old_watch_goes_on_during_a_new_list_and_neither_undoes_the_other() {
+    for (overheard, expected) in [
+        (Changed(claim("u", "25")), Some("25")),
+        (Changed(claim("u", "12")), Some("15")),
+        (Deleted(claim("u", "25")), None),
+    ] {
+        let (mut cache, old) = (listed("9"), Id::default());
+        cache.restart_feed(&FEED, Outbox::default().watch(FEED, Scope::default()));
+        cache.apply(&FEED, Listing, NOW);
+        cache.overhear(old, overheard);
+        cache.apply(&FEED, Page(vec![claim("u", "15")]), NOW);
+        assert_eq!(cache.retire_forerunner(&FEED), None);
+        cache.apply(&FEED, Listed("20".into()), NOW);
+        assert_eq!(
+            (held(&cache).as_deref(), cache.retire_forerunner(&FEED)),
+            (expected, Some(old))
+        );
     }
 }
