@@ -1,7 +1,9 @@
+mod snapshotter;
+
 use outrigger_core::{
     csi::{Capability, Driver},
     engine::Assignment,
-    roles::{snapshot_controller, snapshotter},
+    roles::snapshot_controller,
     views::{
         Key,
         Kind::{self, *},
@@ -15,10 +17,11 @@ use outrigger_core::{
 use outrigger_sim::api::{ApiServer, is_deleting};
 use serde_json::{Value, json};
 
-use crate::{SECOND, TUNING, named, resizer::bound_claim, stage::Stage};
+use crate::{TUNING, named, resizer::bound_claim, stage::Stage};
 
 fn listed(api: ApiServer, assignment: Assignment) -> Stage {
-    let capabilities = [Capability::ControllerService, Capability::Snapshot].into();
+    let capabilities =
+        [Capability::ControllerService, Capability::Snapshot, Capability::ListSnapshots].into();
     let mut stage = Stage::new(api, assignment, Driver { name: "d".into(), capabilities });
     stage.list();
     stage
@@ -30,21 +33,6 @@ fn controller(api: ApiServer) -> Stage {
         groups: true,
         records_volume_mode: true,
         distributed: false,
-    };
-    listed(api, options.assignment(None))
-}
-
-fn snapshotting(api: ApiServer) -> Stage {
-    let options = snapshotter::Options {
-        tuning: TUNING,
-        groups: false,
-        name_prefix: "snapshot".into(),
-        uuid_length: None,
-        group_name_prefix: String::new(),
-        group_uuid_length: None,
-        extra_metadata: false,
-        node: None,
-        poll_interval: SECOND,
     };
     listed(api, options.assignment(None))
 }
@@ -212,50 +200,6 @@ fn a_pending_claim_holds_only_a_snapshot_of_its_own_namespace() {
         let content = stage.api.get(&only(SnapshotContent, &stage.api)).unwrap();
         assert_eq!(is_deleting(&content), !is_held);
     }
-}
-
-#[test]
-fn another_drivers_class_is_not_used() {
-    for (driver, calls) in [("d", 1), ("e", 0)] {
-        let mut api = controlling(asked_for(Form::Single, Value::Null)).api;
-        api.patch(&named(SnapshotClass, "it"), json!({"driver": driver})).unwrap();
-        let mut stage = snapshotting(api);
-        stage.settle();
-        assert_eq!(stage.calls.len(), calls);
-    }
-}
-
-#[test]
-fn a_class_that_the_watch_has_not_shown_is_used() {
-    let (mut stage, class) = (snapshotting(ApiServer::default()), named(SnapshotClass, "it"));
-    let staged = controlling(asked_for(Form::Single, Value::Null)).api;
-    stage.lagging = Some(SnapshotClass);
-    for target in [class, only(SnapshotContent, &staged)] {
-        let mut object = Value::clone(&staged.get(&target).unwrap());
-        object["metadata"]["resourceVersion"].take();
-        stage.api.create(&target, object).unwrap();
-    }
-    stage.settle();
-    assert_eq!((stage.calls.len(), stage.warnings()), (1, vec![]));
-}
-
-#[test]
-fn a_snapshot_that_another_leader_has_given_up_unseen_is_not_taken_again() {
-    let mut crashed = snapshotting(controlling(asked_for(Form::Single, Value::Null)).api);
-    crashed.settle();
-    let (content, names) = (only(SnapshotContent, &crashed.api), Form::Single.names());
-    crashed
-        .api
-        .patch(&content, json!({"metadata": {"annotations": {names.release: "yes"}}}))
-        .unwrap();
-    crashed.api.delete(&content).unwrap();
-
-    let mut stage = snapshotting(crashed.api);
-    stage.lagging = Some(SnapshotContent);
-    stage.api.patch(&content, json!({"metadata": {"annotations": {names.marker: null}}})).unwrap();
-    stage.settle();
-    assert_eq!(stage.calls.len(), 0);
-    assert!(stage.api.get(&content).is_none());
 }
 
 #[test]

@@ -1,8 +1,13 @@
+mod attempts;
+mod reclaiming;
+
 use std::time::Duration;
 
 use outrigger_core::{
     api::{Request, Verb},
-    csi::{Capability, CreatedVolume, Driver, Method, Operation, Reply},
+    csi::{
+        CallError, CallResult, Capability, Code, CreatedVolume, Driver, Method, Operation, Reply,
+    },
     engine::{Id, Input},
     roles::provisioner::{JOURNAL_ENTRY, Options},
     views::{
@@ -15,6 +20,8 @@ use outrigger_sim::api::{ApiServer, resources};
 use serde_json::{Value, json};
 
 use crate::{SECOND, TUNING, named, stage::Stage};
+
+const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 fn provisioning(api: ApiServer, lacking: Option<Capability>) -> Stage {
     use Capability::*;
@@ -60,7 +67,7 @@ fn cluster() -> ApiServer {
         "claimRef": claim,
         "csi": {"driver": "d", "volumeHandle": "h"},
     });
-    let metadata = json!({"finalizers": ["external-provisioner.volume.kubernetes.io/finalizer"]});
+    let metadata = json!({"finalizers": [FINALIZER]});
     create(Volume, json!({"metadata": metadata, "spec": spec, "status": {"phase": "Bound"}}));
     let status = json!({"boundVolumeSnapshotContentName": "it", "readyToUse": true});
     let snapshot = create(Snapshot, json!({"status": status}));
@@ -139,58 +146,6 @@ fn a_snapshot_that_is_being_deleted_is_not_restored() {
     assert!(refusal(ordering(api, Snapshot, None)).unwrap().contains("is being deleted"));
 }
 
-#[test]
-fn a_released_volume_is_deleted_only_if_its_claim_has_gone_or_has_got_another() {
-    for (bound_to, is_deleted) in
-        [(json!("it"), false), (Value::Null, false), (json!("other"), true)]
-    {
-        let mut api = cluster();
-        api.patch(&named(Claim, "it"), json!({"spec": {"volumeName": bound_to}})).unwrap();
-        api.patch_status(&named(Volume, "it"), json!({"status": {"phase": "Released"}})).unwrap();
-        let mut stage = provisioning(api, None);
-        stage.settle();
-        assert_eq!(deletes(&stage), is_deleted);
-    }
-}
-
-fn release(api: &mut ApiServer) {
-    api.force_out(&named(Claim, "it"));
-    api.patch_status(&named(Volume, "it"), json!({"status": {"phase": "Released"}})).unwrap();
-}
-
-#[test]
-fn a_volume_that_was_attached_unseen_is_not_deleted() {
-    for is_attached in [false, true] {
-        let mut stage = provisioning(cluster(), None);
-        stage.settle();
-        stage.lagging = Some(Attachment);
-        if is_attached {
-            let spec = json!({"nodeName": "n", "source": {"persistentVolumeName": "it"}});
-            stage.api.create(&named(Attachment, "it"), json!({"spec": spec})).unwrap();
-        }
-        release(&mut stage.api);
-        stage.wait(SECOND);
-        stage.settle();
-        assert!(!deletes(&stage));
-        stage.list();
-        stage.settle();
-        assert_eq!(deletes(&stage), !is_attached);
-    }
-}
-
-#[test]
-fn a_volume_that_has_been_reserved_for_an_unseen_claim_is_not_deleted() {
-    let mut stage = provisioning(cluster(), Some(Capability::Publish));
-    stage.settle();
-    stage.lagging = Some(Claim);
-    release(&mut stage.api);
-    let heir = stage.api.create(&named(Claim, "heir"), json!({})).unwrap();
-    let reference = json!({"name": "heir", "uid": heir["metadata"]["uid"]});
-    stage.api.patch(&named(Volume, "it"), json!({"spec": {"claimRef": reference}})).unwrap();
-    stage.settle();
-    assert!(!deletes(&stage));
-}
-
 fn deletes(stage: &Stage) -> bool {
     stage.calls.iter().any(|(_, call)| call.method() == Method::DeleteVolume)
 }
@@ -227,120 +182,35 @@ fn a_grant_that_has_been_withdrawn_unseen_opens_nothing() {
     }
 }
 
-/// The driver has answered with the volume `new`. Gives the name that its object is to have.
-fn created(has_source: bool) -> (Stage, Ref) {
-    let mut stage = ordering(cluster(), Claim, None);
-    stage.settle();
-    let (id, call) = stage.calls.remove(0);
-    let Operation::CreateVolume(request) = call.operation else { panic!("{call:?}") };
-    let volume = CreatedVolume { handle: "new".into(), has_source, ..CreatedVolume::default() };
-    stage.give([Input::Reply(id, Ok(Reply::Created(Box::new(volume))))]);
-    (stage, named(Volume, &request.name))
+const CLONE_FINALIZER: &str = "provisioner.storage.kubernetes.io/cloning-protection";
+
+fn delete_held_by(finalizer: &str, target: &Ref, api: &mut ApiServer) {
+    api.patch(target, json!({"metadata": {"finalizers": [finalizer]}})).unwrap();
+    api.delete(target).unwrap();
 }
 
 #[test]
-fn a_misreported_volume_is_deleted_unless_another_leader_has_recorded_it_unseen() {
-    for is_recorded in [false, true] {
-        let (mut stage, volume) = created(false);
-        stage.lagging = Some(Volume);
-        if is_recorded {
-            let csi = json!({"driver": "d", "volumeHandle": "new"});
-            stage.api.create(&volume, json!({"spec": {"csi": csi}})).unwrap();
-        }
-        stage.settle();
-        assert_eq!(deletes(&stage), !is_recorded);
-    }
-}
-
-/// Goes on while the journal's requests hang, and gives those.
-fn without_the_journal(stage: &mut Stage) -> Vec<(Id, Request)> {
-    let mut journal = Vec::new();
-    for _ in 0..10 {
-        stage.watch();
-        journal.extend(stage.requests.extract_if(.., |(_, request)| request.target.kind == Lease));
-        stage.answer();
-    }
-    journal
-}
-
-#[test]
-fn a_volume_does_not_go_while_the_stored_journal_could_bring_it_back() {
-    for policy in ["Delete", "Retain"] {
-        let (mut stage, volume) = created(true);
-        stage.answer();
-        stage.api.delete(&named(Claim, "copy")).unwrap();
-        stage
-            .api
-            .patch(&volume, json!({"spec": {"persistentVolumeReclaimPolicy": policy}}))
-            .unwrap();
-        stage.api.patch_status(&volume, json!({"status": {"phase": "Released"}})).unwrap();
-        stage.api.delete(&volume).unwrap();
-        let goes = |stage: &Stage| deletes(stage) || stage.api.get(&volume).is_none();
-        let journal = without_the_journal(&mut stage);
-        assert!(!goes(&stage));
-        stage.requests.extend(journal);
-        stage.wait(SECOND);
-        stage.settle();
-        assert!(goes(&stage));
-    }
-}
-
-#[test]
-fn a_volume_that_may_have_been_used_and_retained_is_not_deleted_over_a_wrong_reply() {
-    for (policy, is_deleted) in [("Delete", true), ("Retain", false)] {
+fn a_claim_that_is_being_deleted_is_cloned_only_if_it_is_held_for_that() {
+    for (finalizer, is_cloned) in [(CLONE_FINALIZER, true), ("example.com/other", false)] {
         let mut api = cluster();
-        api.patch(&named(StorageClass, "it"), json!({"reclaimPolicy": policy})).unwrap();
-        let mut crashed = ordering(api, Claim, None);
-        crashed.settle();
-        crashed.api.force_out(&named(Claim, "copy"));
-
-        let mut stage = provisioning(crashed.api, None);
-        stage.wait(SECOND);
-        stage.settle();
-        let (id, _) = stage.calls.remove(0);
-        let unfilled = CreatedVolume { handle: "new".into(), ..CreatedVolume::default() };
-        stage.give([Input::Reply(id, Ok(Reply::Created(Box::new(unfilled))))]);
-        stage.settle();
-        // The crashed process may have a PersistentVolume on its way.
-        assert!(!deletes(&stage));
-        stage.wait(60 * SECOND);
-        stage.settle();
-        assert_eq!(deletes(&stage), is_deleted);
+        delete_held_by(finalizer, &named(Claim, "it"), &mut api);
+        assert_eq!(refusal(ordering(api, Claim, None)).is_none(), is_cloned);
     }
 }
 
 #[test]
-fn an_unsent_entry_stays_in_the_journal_if_a_second_leader_has_called_for_it() {
-    let mut stage = ordering(cluster(), Claim, None);
-    while !stage.requests.iter().any(|(_, request)| request.verb == Verb::Create) {
-        stage.answer();
-        stage.watch();
-    }
-    let mut rival = provisioning(std::mem::take(&mut stage.api), None);
-    rival.wait(SECOND);
-    rival.settle();
-    assert_eq!(rival.calls.len(), 1);
-
-    stage.api = rival.api;
-    stage.api.force_out(&named(Claim, "copy"));
-    stage.settle();
-    let (_, page) = stage.api.list(Lease).next().unwrap();
-    assert!(page["metadata"]["annotations"].to_string().contains(JOURNAL_ENTRY), "{page}");
-}
-
-#[test]
-fn an_old_entry_is_repeated_only_for_a_claim_that_the_server_still_has() {
-    for (is_gone, calls) in [(false, 1), (true, 0)] {
-        let mut crashed = ordering(cluster(), Claim, None);
-        crashed.settle();
-        let mut stage = provisioning(crashed.api, None);
-        stage.wait(7200 * SECOND);
-        stage.list();
-        stage.lagging = Some(Claim);
-        if is_gone {
-            stage.api.force_out(&named(Claim, "copy"));
-        }
+fn a_source_is_held_by_a_pending_claim_and_by_a_call_whose_claim_has_gone() {
+    for lacking in [Some(Capability::Modify), None] {
+        let (mut api, source) = (cluster(), named(Claim, "it"));
+        delete_held_by(CLONE_FINALIZER, &source, &mut api);
+        let mut stage = ordering(api, Claim, lacking);
         stage.settle();
-        assert_eq!(stage.calls.len(), calls);
+        assert!(stage.api.get(&source).is_some());
+        stage.api.force_out(&named(Claim, "copy"));
+        stage.settle();
+        assert_eq!(
+            (stage.api.get(&source).is_some(), stage.calls.len()),
+            (lacking.is_none(), lacking.is_none().into())
+        );
     }
 }
