@@ -1,6 +1,6 @@
 //! What a plan can read, and the steps that it can ask for.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, time::Duration};
 
 use serde::Deserialize;
 use serde_json::{Value, json, value::RawValue};
@@ -18,6 +18,9 @@ use crate::{
     time::{Instant, Now, Pace},
     views::{Key, Kind, Meta, Object, Ref, Scope, View, secret::SecretError},
 };
+
+/// What was read for a call holds for this long a wait, which a response too could have taken.
+pub(super) const SHELF_LIFE: Duration = Duration::from_secs(1);
 
 /// What the engine has done for a subject since it last waited or called the driver.
 #[derive(Default)]
@@ -88,6 +91,8 @@ pub struct Context<'a> {
     pub subject: &'a Ref,
     /// Whether the memory belongs to an earlier object of the subject's name.
     pub(super) replaced: bool,
+    /// Since when no other process has held the role.
+    pub(super) leads_since: Instant,
     pub(super) cache: &'a Cache,
     pub(super) scope: &'a Scope,
     pub(super) progress: &'a Progress,
@@ -213,6 +218,13 @@ impl<'a> Context<'a> {
     /// waited or called the driver. The cache is then no older than that.
     pub fn confirm(&self, kind: Kind, key: &Key) -> Plan {
         self.shown(kind, key).map(drop)
+    }
+
+    /// Whether the watch of a kind has shown all that earlier leaders did, and lags no more than a
+    /// read may. It has yet to show our own last moments.
+    pub fn is_fresh(&self, kind: Kind) -> bool {
+        let as_of = self.cache.complete_as_of(&Feed::all(kind));
+        as_of.is_some_and(|at| self.leads_since <= at && self.now.instant < at + SHELF_LIFE)
     }
 
     /// Whether the watch of a kind has shown all that happened before the subject's last change.

@@ -247,7 +247,7 @@ impl Shared {
         for feed in &wanted {
             if !self.cache.has_feed(feed) {
                 let id = self.outbox.watch(feed.clone(), self.scope.clone());
-                self.cache.add_feed(feed.clone(), id);
+                self.cache.add_feed(feed.clone(), id, self.now.instant);
             }
         }
         self.followed = wanted;

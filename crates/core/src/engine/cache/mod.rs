@@ -3,11 +3,14 @@
 //! Feeds and responses race each other. A response is kept only if its feed has not yet passed
 //! that version, and a feed's event only if no response has overtaken it.
 
+mod freshness;
+
 use std::{
     collections::{BTreeMap, BTreeSet},
     time::Duration,
 };
 
+use self::freshness::Freshness;
 use super::{Id, agenda::Priority, subscriptions::Topic};
 use crate::{
     api::{ApiError, Feed, FeedEvent},
@@ -53,6 +56,7 @@ struct FeedState {
     next_list: Instant,
     /// The version up to which all changes have arrived. There is none during a list.
     position: Option<Version>,
+    freshness: Freshness,
     list: u32,
     /// What responses have stored since this list was asked for, and so may be newer than it.
     fetched: BTreeSet<Key>,
@@ -127,6 +131,19 @@ impl Cache {
         })
     }
 
+    /// The instant before which the feed is known to have delivered everything.
+    pub fn complete_as_of(&self, feed: &Feed) -> Option<Instant> {
+        let state = self.feeds.get(feed).filter(|state| state.listed.is_some())?;
+        Some(state.freshness.as_of(state.position.as_ref()))
+    }
+
+    /// Takes the version that a new volume was given, which dates those of the claims.
+    pub fn note_new_volume(&mut self, version: &Version, sent_at: Instant) {
+        if let Some(state) = self.feeds.get_mut(&Feed::all(Kind::Claim)) {
+            state.freshness.note_write(version, sent_at, state.position.as_ref());
+        }
+    }
+
     /// When the feed may be listed again, unless it is being listed.
     pub fn next_list(&self, feed: &Feed) -> Option<Instant> {
         self.feeds.get(feed).filter(|state| state.position.is_some()).map(|state| state.next_list)
@@ -168,8 +185,9 @@ impl Cache {
         self.feeds.iter().find(|(_, state)| state.id == id).map(|(feed, _)| feed.clone())
     }
 
-    pub fn add_feed(&mut self, feed: Feed, id: Id) {
-        self.feeds.insert(feed, FeedState { id, ..FeedState::default() });
+    pub fn add_feed(&mut self, feed: Feed, id: Id, now: Instant) {
+        let freshness = Freshness::new(now);
+        self.feeds.insert(feed, FeedState { id, freshness, ..FeedState::default() });
     }
 
     /// Forgets every other feed and its objects, and returns the feeds' ids.
@@ -205,6 +223,7 @@ impl Cache {
                 self.lists = self.lists.wrapping_add(1);
                 state.list = self.lists;
                 state.position = None;
+                state.freshness.start_over();
                 state.fetched.clear();
                 state.gone.clear();
             }

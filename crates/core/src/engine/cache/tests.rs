@@ -14,7 +14,7 @@ fn claim(uid: &str, version: &str) -> Object {
 
 fn cache_after(events: Vec<FeedEvent>) -> Cache {
     let mut cache = Cache::default();
-    cache.add_feed(FEED, Id::default());
+    cache.add_feed(FEED, Id::default(), NOW);
     events.into_iter().for_each(|event| cache.apply(&FEED, event, NOW));
     cache
 }
@@ -101,7 +101,7 @@ fn a_feed_has_caught_up_once_it_has_passed_a_version_or_been_listed_since() {
         (vec![Listed("a".into()), Listing, Listed("b".into())], true),
     ] {
         let mut cache = listed("7");
-        cache.add_feed(other.clone(), Id::default());
+        cache.add_feed(other.clone(), Id::default(), NOW);
         cache.apply(&other, Listing, NOW);
         cache.apply(&FEED, Changed(claim("u", "9")), NOW);
         later.into_iter().for_each(|event| cache.apply(&other, event, NOW));
@@ -127,5 +127,27 @@ fn the_old_watch_goes_on_during_a_new_list_and_neither_undoes_the_other() {
             (held(&cache).as_deref(), cache.retire_forerunner(&FEED)),
             (expected, Some(old))
         );
+    }
+}
+
+#[test]
+fn the_claims_are_complete_as_of_their_list_and_then_of_each_new_volume_that_they_pass() {
+    let at = |seconds| Instant(Duration::from_secs(seconds));
+    assert_eq!(cache_after(vec![Listing]).complete_as_of(&FEED), None);
+    let mut cache = listed("9");
+    for (volume, event, as_of) in [
+        (Some(("12", 1)), Reached("11".into()), 0),
+        (Some(("14", 2)), Reached("13".into()), 1),
+        (Some(("20", 3)), Reached("19".into()), 1),
+        (None, Reached("20".into()), 3),
+        (Some(("900", 4)), Listing, 3),
+        (Some(("6", 5)), Listed("7".into()), 5),
+        (Some(("a", 6)), Reached("b".into()), 5),
+    ] {
+        if let Some((version, sent_at)) = volume {
+            cache.note_new_volume(&version.into(), at(sent_at));
+        }
+        cache.apply(&FEED, event, NOW);
+        assert_eq!(cache.complete_as_of(&FEED), Some(at(as_of)));
     }
 }

@@ -9,7 +9,7 @@ use crate::{
     engine::{
         Event, Id, Shared,
         agenda::{Gate, Priority},
-        context::Account,
+        context::{Account, SHELF_LIFE},
     },
     roles::Role,
     time::Instant,
@@ -17,8 +17,6 @@ use crate::{
 };
 
 const BRISK: Duration = Duration::from_millis(100);
-/// What was read for a call holds for this long a wait, which a response too could have taken.
-const SHELF_LIFE: Duration = Duration::from_secs(1);
 
 pub struct SentCall {
     pub subject: Ref,

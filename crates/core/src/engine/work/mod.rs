@@ -46,6 +46,7 @@ pub struct Work {
     pub recorder: Recorder,
     /// While set, only subjects that are under way are planned, and no call starts.
     draining: bool,
+    started_at: Instant,
     tasks: HashMap<Ref, Box<Task>>,
     agenda: Agenda,
     /// The subjects that a plan has asked to wake, or whose volume has come free.
@@ -95,6 +96,7 @@ impl Work {
             mind,
             recorder: Recorder::default(),
             draining: false,
+            started_at: Instant::default(),
             tasks: HashMap::default(),
             agenda: Agenda::default(),
             woken: Vec::new(),
@@ -110,7 +112,7 @@ impl Work {
 
     /// Plans every subject, now and after each resync period.
     pub fn start(&mut self, needs: &Needs, shared: &mut Shared) {
-        self.draining = false;
+        (self.draining, self.started_at) = (false, shared.now.instant);
         let resync = self.tunings[&self.role].resync;
         self.next_resync = (!resync.is_zero()).then(|| shared.now.instant + resync);
         // Events expire, so a warning that still holds is worth repeating.
@@ -350,6 +352,7 @@ impl Work {
             is_stopping: self.draining,
             subject,
             replaced: false,
+            leads_since: self.started_at,
             cache: &shared.cache,
             progress: &task.progress,
             scope: &shared.scope,

@@ -14,7 +14,7 @@ use crate::{
         text,
         troubles::RECHECK,
     },
-    time::Backoff,
+    time::{Backoff, Instant},
     views::{
         Kind, Meta, Ref,
         secret::{self, SecretError},
@@ -42,6 +42,7 @@ pub struct SentRequest {
     account: Account,
     /// What the cache held of the target when the request left.
     known: Option<Meta>,
+    at: Instant,
 }
 
 impl Work {
@@ -78,8 +79,8 @@ impl Work {
         task.steps += 1;
         let known = shared.cache.meta(&request.target).cloned();
         let id = shared.outbox.request(request.clone());
-        self.requests
-            .insert(id, SentRequest { subject: subject.clone(), request, need, account, known });
+        let sent = SentRequest { subject: subject.clone(), request, need, account, known, at: now };
+        self.requests.insert(id, sent);
         Ok(())
     }
 
@@ -179,7 +180,7 @@ impl Task {
         response: Response,
         shared: &mut Shared,
     ) -> Result<(), ApiError> {
-        let SentRequest { request, known, .. } = sent;
+        let SentRequest { request, known, at, .. } = sent;
         let target = &request.target;
         self.progress.written = None;
         if request.verb == Verb::List {
@@ -196,6 +197,9 @@ impl Task {
             return Ok(());
         }
         let (stored, json) = shared.absorb(request, known.as_ref(), response)?.unzip();
+        if let (Verb::Create, Kind::Volume, Some(volume)) = (request.verb, target.kind, &stored) {
+            shared.cache.note_new_volume(&volume.version, *at);
+        }
         self.conflicted = None;
         self.progress.shown.insert(target.clone(), json);
         if request.verb != Verb::Get {

@@ -7,7 +7,7 @@ use super::{
 };
 use crate::{
     csi::{CallError, CallResult, Code},
-    engine::{Context, Plan, Reason, Step, Tone},
+    engine::{Context, Plan, Reason, Step, Tone, Wait},
     roles::template::unique_name,
     time::{Backoff, Instant, Pace},
     views::{Claim, Key, Kind, Order, Origin, StorageClass, Uid, Volume},
@@ -56,6 +56,8 @@ pub struct Memory {
     /// The refusal that was last counted as a failure.
     pub refusal: String,
     pub offer: Offer,
+    /// Whether it has had an entry or a PersistentVolume, and so may be bound by now.
+    may_be_bound: bool,
 }
 
 impl Provisioner {
@@ -77,8 +79,11 @@ impl Provisioner {
             memory.wish = wish;
         }
         let planned = self.order(claim, order, answer, memory, cx);
+        let standing = self.journal.standing(&claim.meta.uid);
+        memory.may_be_bound |= standing.is_some()
+            || matches!(planned, Err(Step::Wait(Wait { reason: Reason::ControllerManager, .. })));
         // While an entry stands, what the claim lacks for a new one is beside the point.
-        match (planned, self.journal.standing(&claim.meta.uid)) {
+        match (planned, standing) {
             (Ok(()) | Err(Step::Wait(_)), Some(standing)) => Err(standing.into()),
             (planned, _) => planned,
         }
@@ -136,8 +141,11 @@ impl Provisioner {
         let mut blueprint = case.blueprint(&self.options, cx)?;
         (blueprint.source, blueprint.request.source) = self.source(case, cx)?.unzip();
         self.place(&mut blueprint.request, case, cx)?;
-        // From a stale view, this could revive a volume that was retained and has moved on.
-        cx.confirm(Kind::Claim, &claim.meta.key)?;
+        // From a stale view, this could revive a volume that was retained and has moved on, or
+        // fill one again.
+        if case.memory.may_be_bound || blueprint.source.is_some() || !cx.is_fresh(Kind::Claim) {
+            cx.confirm(Kind::Claim, &claim.meta.key)?;
+        }
         self.journal.open(blueprint, cx).or_else(|cause| {
             // Paced, because each change to a node would have it tried again.
             case.refuse(Reason::Invalid, &cause, cx);

@@ -14,23 +14,6 @@ fn has_entry(stage: &Stage) -> bool {
     stage.api.list(Lease).any(|(_, page)| page.to_string().contains(JOURNAL_ENTRY))
 }
 
-fn volume_of_copy(stage: &Stage) -> Ref {
-    let claim = stage.api.get(&named(Claim, "copy")).unwrap();
-    named(Volume, &format!("pvc-{}", claim["metadata"]["uid"].as_str().unwrap()))
-}
-
-fn reply(result: CallResult, stage: &mut Stage) {
-    stage.settle();
-    let (id, _) = stage.calls.remove(0);
-    stage.give([Input::Reply(id, result)]);
-    stage.settle();
-}
-
-fn filled(handle: &str) -> CallResult {
-    let volume = CreatedVolume { handle: handle.into(), has_source: true, ..Default::default() };
-    Ok(Reply::Created(Box::new(volume)))
-}
-
 fn failure(code: Code) -> CallResult {
     Err(CallError::Answered(code, String::new()))
 }
@@ -155,7 +138,7 @@ fn no_first_call_is_made_once_the_claim_or_the_source_has_gone_or_the_volume_has
         |stage| delete_held_by("example.com/other", &named(Claim, "it"), &mut stage.api),
         |stage| {
             stage.lagging = Some(Volume);
-            stage.api.create(&volume_of_copy(stage), json!({})).unwrap();
+            stage.api.create(&volume_of("copy", stage), json!({})).unwrap();
         },
     ];
     for change in changes {
@@ -203,8 +186,10 @@ fn a_volume_made_under_an_object_that_counts_as_deleted_waits_for_one_of_its_own
     for (finalizer, waits) in [("example.com/other", true), (FINALIZER, false)] {
         let mut stage = ordering(cluster(), Claim, None);
         stage.settle();
-        let (volume, mut spec) =
-            (volume_of_copy(&stage), stage.api.get(&named(Volume, "it")).unwrap()["spec"].clone());
+        let (volume, mut spec) = (
+            volume_of("copy", &stage),
+            stage.api.get(&named(Volume, "it")).unwrap()["spec"].clone(),
+        );
         spec["csi"]["volumeHandle"] = "new".into();
         stage.api.create(&volume, json!({"spec": spec})).unwrap();
         delete_held_by(finalizer, &volume, &mut stage.api);

@@ -1,4 +1,5 @@
 mod attempts;
+mod ordering;
 mod reclaiming;
 
 use std::time::Duration;
@@ -8,7 +9,7 @@ use outrigger_core::{
     csi::{
         CallError, CallResult, Capability, Code, CreatedVolume, Driver, Method, Operation, Reply,
     },
-    engine::{Id, Input},
+    engine::{Election, Id, Input},
     roles::provisioner::{JOURNAL_ENTRY, Options},
     views::{
         Key,
@@ -24,6 +25,10 @@ use crate::{SECOND, TUNING, named, stage::Stage};
 const FINALIZER: &str = "external-provisioner.volume.kubernetes.io/finalizer";
 
 fn provisioning(api: ApiServer, lacking: Option<Capability>) -> Stage {
+    electing(api, lacking, None)
+}
+
+fn electing(api: ApiServer, lacking: Option<Capability>, election: Option<Election>) -> Stage {
     use Capability::*;
     let options = Options {
         tuning: TUNING,
@@ -46,7 +51,7 @@ fn provisioning(api: ApiServer, lacking: Option<Capability>) -> Stage {
     };
     let all = [ControllerService, CreateDelete, Clone, Snapshot, Modify, Publish];
     let capabilities = all.into_iter().filter(|it| Some(*it) != lacking).collect();
-    Stage::new(api, options.assignment(None), Driver { name: "d".into(), capabilities })
+    Stage::new(api, options.assignment(election), Driver { name: "d".into(), capabilities })
 }
 
 /// A class, an attributes class, a bound claim and a ready snapshot, each called `it`.
@@ -103,6 +108,23 @@ fn copy_of(source: Kind) -> Value {
         },
         "status": {"phase": "Pending"},
     })
+}
+
+fn volume_of(claim: &str, stage: &Stage) -> Ref {
+    let claim = stage.api.get(&named(Claim, claim)).unwrap();
+    named(Volume, &format!("pvc-{}", claim["metadata"]["uid"].as_str().unwrap()))
+}
+
+fn reply(result: CallResult, stage: &mut Stage) {
+    stage.settle();
+    let (id, _) = stage.calls.remove(0);
+    stage.give([Input::Reply(id, result)]);
+    stage.settle();
+}
+
+fn filled(handle: &str) -> CallResult {
+    let volume = CreatedVolume { handle: handle.into(), has_source: true, ..Default::default() };
+    Ok(Reply::Created(Box::new(volume)))
 }
 
 /// The warnings, or `None` if the driver is called.
