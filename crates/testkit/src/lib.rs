@@ -3,6 +3,7 @@
 
 mod api;
 mod assets;
+mod confinement;
 pub mod crds;
 pub mod driver;
 mod launches;

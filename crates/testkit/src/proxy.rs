@@ -32,7 +32,7 @@ use tokio::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{ControlPlane, crypto, lock};
+use crate::{ControlPlane, confinement::Confinement, crypto, lock};
 
 type Body = UnsyncBoxBody<Bytes, anyhow::Error>;
 type Rule = Box<dyn FnMut(&Seen) -> Option<Fault> + Send>;
@@ -70,7 +70,7 @@ struct Weather {
     /// Connections made before the last cut stay dead.
     cuts: u32,
     is_cut: bool,
-    /// The resources whose watch events are held back.
+    /// The watches whose events are held back, by action.
     stale: Vec<String>,
     expiries: u32,
     rewrites: Vec<(String, String)>,
@@ -82,8 +82,7 @@ struct State {
     seen: Mutex<Vec<Seen>>,
     connections: AtomicUsize,
     rules: Mutex<Vec<Rule>>,
-    /// The only namespace whose claims and snapshots are listed.
-    confinement: OnceLock<String>,
+    confinement: OnceLock<Confinement>,
     weather: watch::Sender<Weather>,
 }
 
@@ -141,7 +140,7 @@ impl Proxy {
     pub fn seen(&self, action: &str) -> Vec<Seen> {
         lock(&self.state.seen)
             .iter()
-            .filter(|seen| seen.action.starts_with(action) && !self.state.is_foreign(seen))
+            .filter(|seen| seen.action.starts_with(action))
             .cloned()
             .collect()
     }
@@ -172,15 +171,14 @@ impl Proxy {
         });
     }
 
-    /// Hides other namespaces' claims and snapshots, so that snapshot controllers, which serve a
-    /// whole cluster, can share one.
+    /// Hides other namespaces' claims, snapshots and contents.
     pub fn confine(&self, namespace: &str) {
-        self.state.confinement.get_or_init(|| namespace.into());
+        self.state.confinement.get_or_init(|| Confinement(namespace.into()));
     }
 
     /// Holds back the watch events of a resource.
     pub fn go_stale(&self, resource: &str) {
-        self.state.weather.send_modify(|weather| weather.stale.push(resource.into()));
+        self.state.weather.send_modify(|weather| weather.stale.push(format!("watch {resource}")));
     }
 
     /// Ends every watch with 410, dropping what was held back.
@@ -255,8 +253,7 @@ impl State {
             all.len() - 1
         };
         let note_status = |code| lock(&self.seen)[index].status = Some(code);
-        let is_ours = !self.is_foreign(&seen);
-        let fault = lock(&self.rules).iter_mut().filter(|_| is_ours).find_map(|rule| rule(&seen));
+        let fault = lock(&self.rules).iter_mut().find_map(|rule| rule(&seen));
         let refusal = |code: u16| {
             note_status(code);
             lock(&self.seen)[index].is_intercepted = true;
@@ -273,8 +270,9 @@ impl State {
             Some(Fault::Delay(delay)) => tokio::time::sleep(delay).await,
             Some(Fault::LoseReply) | None => {}
         }
-        head.uri = format!("https://127.0.0.1:{}{}", self.upstream_port, self.confined(&seen.uri))
-            .parse()?;
+        let narrowed = self.confinement.get().and_then(|confinement| confinement.narrow(&seen.uri));
+        let path = narrowed.unwrap_or(seen.uri);
+        head.uri = format!("https://127.0.0.1:{}{path}", self.upstream_port).parse()?;
         let (mut head, body) =
             self.upstream.request(Request::from_parts(head, body.into())).await?.into_parts();
         note_status(head.status.as_u16());
@@ -282,44 +280,35 @@ impl State {
             bail!("the reply is lost");
         }
         head.headers.remove("content-length");
-        let body = match seen.action.strip_prefix("watch ") {
-            Some(resource) => self.relay(resource.to_owned(), body),
-            None => whole(self.rewritten(body.collect().await?.to_bytes())),
+        let body = match seen.action.starts_with("watch ") {
+            true => self.relay(seen.action, body),
+            false => whole(self.edited(&seen.action, body.collect().await?.to_bytes())),
         };
         Ok(Response::from_parts(head, body))
     }
 
-    /// Contents have no namespace, so a confined controller still gives others' their finalizer.
-    fn is_foreign(&self, seen: &Seen) -> bool {
-        let name =
-            seen.uri.split_once("snapshotcontents/site-").map(|(_, rest)| format!("site-{rest}"));
-        let own = self.confinement.get().map(|namespace| format!("{namespace}-"));
-        name.zip(own).is_some_and(|(name, own)| !name.starts_with(&own))
+    /// The confinement, if the response to this action has to be sifted.
+    fn sieve(&self, action: &str) -> Option<&Confinement> {
+        let is_feed = action.starts_with("list ") || action.starts_with("watch ");
+        self.confinement.get().filter(|_| is_feed && action.ends_with("snapshotcontents"))
     }
 
-    fn confined(&self, uri: &str) -> String {
-        let Some(namespace) = self.confinement.get() else { return uri.into() };
-        let resources = ["persistentvolumeclaims?", "volumesnapshots?", "volumegroupsnapshots?"];
-        match resources.iter().find_map(|resource| uri.find(resource)) {
-            Some(at) if !uri.contains("/namespaces/") => {
-                format!("{}namespaces/{namespace}/{}", &uri[..at], &uri[at..])
-            }
-            _ => uri.into(),
-        }
-    }
-
-    fn relay(self: Arc<Self>, resource: String, body: Incoming) -> Body {
+    fn relay(self: Arc<Self>, action: String, body: Incoming) -> Body {
         let expiries = self.weather.borrow().expiries;
         let frames = stream::unfold(Some(body), move |body| {
-            let (state, resource) = (self.clone(), resource.clone());
+            let (state, action) = (self.clone(), action.clone());
             async move {
                 let mut body = body?;
                 let (mut expiry, mut freshness) =
                     (state.weather.subscribe(), state.weather.subscribe());
                 let next = async {
-                    let chunk = body.frame().await?.ok()?.into_data().ok()?;
-                    freshness.wait_for(|weather| !weather.stale.contains(&resource)).await.ok()?;
-                    Some(state.rewritten(chunk))
+                    let mut read = async || body.frame().await?.ok()?.into_data().ok();
+                    let mut chunk = read().await?;
+                    while state.sieve(&action).is_some() && !chunk.ends_with(b"\n") {
+                        chunk = [chunk, read().await?].concat().into();
+                    }
+                    freshness.wait_for(|weather| !weather.stale.contains(&action)).await.ok()?;
+                    Some(state.edited(&action, chunk))
                 };
                 let chunk = tokio::select! {
                     biased;
@@ -335,7 +324,8 @@ impl State {
         StreamBody::new(frames).boxed_unsync()
     }
 
-    fn rewritten(&self, bytes: Bytes) -> Bytes {
+    fn edited(&self, action: &str, bytes: Bytes) -> Bytes {
+        let bytes = self.sieve(action).into_iter().fold(bytes, |bytes, sieve| sieve.sift(bytes));
         let replace = |bytes: Bytes, (from, to): &(String, String)| match str::from_utf8(&bytes) {
             Ok(text) => text.replace(from, to).into(),
             Err(_) => bytes,
