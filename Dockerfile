@@ -1,7 +1,7 @@
 # A static binary on an empty base. The default target runs `outrigger run`. Each other target
 # stands in for the upstream container of its name, for charts that let you change only the image.
 
-FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.95-bookworm AS build
+FROM --platform=$BUILDPLATFORM docker.io/library/rust:1.100-bookworm AS build
 ARG TARGETARCH
 WORKDIR /src
 COPY . .

@@ -66,20 +66,20 @@ impl Pool {
             }
         }
         let sender = Box::pin(self.await_connection()).await?;
-        Ok(self.send_on(sender, request).await.map_err(TrySendError::into_error)?)
+        Ok(self.send_on(sender, request).await.map_err(|error| error.into_error())?)
     }
 
     async fn send_on(
         &self,
         sender: Sender,
         mut request: Request,
-    ) -> Result<Response, TrySendError<Request>> {
+    ) -> Result<Response, Box<TrySendError<Request>>> {
         let mut target = self.route.server.clone().into_parts();
         target.path_and_query = request.uri().path_and_query().cloned();
         match sender {
             Sender::Shared(mut sender) => {
                 *request.uri_mut() = Uri::from_parts(target).unwrap_or_default();
-                sender.try_send_request(request).await
+                Ok(sender.try_send_request(request).await?)
             }
             Sender::Serial(mut sender) => {
                 let host = target.authority.and_then(|host| host.as_str().try_into().ok());

@@ -64,6 +64,8 @@ fn classify(Status { code, message, details }: Status) -> ApiError {
 
 #[cfg(test)]
 mod tests {
+    use std::assert_matches;
+
     use super::*;
 
     fn error(code: u16, retry_after: Option<&str>, body: &str) -> ApiError {
@@ -83,11 +85,8 @@ mod tests {
     #[test]
     fn quota_is_told_from_rbac() {
         let rbac = r#"{"message": "User \"u\" cannot patch resource \"pods\""}"#;
-        assert!(matches!(error(403, None, rbac), ApiError::Denied(_)));
-        assert!(matches!(
-            error(403, None, r#"{"message": "exceeded quota"}"#),
-            ApiError::Refused(_)
-        ));
+        assert_matches!(error(403, None, rbac), ApiError::Denied(_));
+        assert_matches!(error(403, None, r#"{"message": "exceeded quota"}"#), ApiError::Refused(_));
     }
 
     #[test]

@@ -26,7 +26,7 @@ async fn a_connection_is_used_until_the_server_ends_it() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     let address = listener.local_addr().unwrap();
     tokio::spawn(async move {
-        for number in 0.. {
+        for number in 0..3 {
             tokio::spawn(serve(number, listener.accept().await.unwrap().0));
         }
     });

@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    convert::Infallible,
     io,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
     sync::Arc,
@@ -93,7 +92,7 @@ async fn converse(stream: TcpStream, endpoint: Arc<Endpoint>, sources: Arc<Sourc
     let service = service_fn(|request| {
         let path = request.uri().path().to_owned();
         let (endpoint, sources) = (&endpoint, &sources);
-        async move { Ok::<_, Infallible>(respond(&path, endpoint, sources).await) }
+        async move { Ok::<_, !>(respond(&path, endpoint, sources).await) }
     });
     let connection = http1::Builder::new()
         .timer(TokioTimer::new())

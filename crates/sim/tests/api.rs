@@ -1,5 +1,7 @@
 //! The API model keeps the rules that the roles depend on.
 
+use std::assert_matches;
+
 use outrigger_core::{
     api::{ApiError, Request, Verb},
     views::{Key, Kind, Ref},
@@ -49,7 +51,7 @@ fn spec_and_status_are_written_apart() {
 fn a_request_can_be_lowered_only_to_above_the_capacity() {
     let (mut api, claim) = with_claim();
     assert!(api.patch(&claim, request("3Gi")).is_ok());
-    assert!(matches!(api.patch(&claim, request("2Gi")), Err(ApiError::Refused(_))));
+    assert_matches!(api.patch(&claim, request("2Gi")), Err(ApiError::Refused(_)));
 }
 
 #[test]
@@ -61,7 +63,7 @@ fn deletion_obeys_preconditions_and_waits_for_finalizers() {
 
     assert!(is_deleting(&api.delete(&claim).unwrap()));
     let added = api.patch(&claim, json!({"metadata": {"finalizers": ["a", "b"]}}));
-    assert!(matches!(added, Err(ApiError::Refused(_))));
+    assert_matches!(added, Err(ApiError::Refused(_)));
     api.patch(&claim, json!({"metadata": {"finalizers": []}})).unwrap();
     assert_eq!(api.get(&claim), None);
     assert!(api.changes_after(api.version() - 1)[0].is_removal);
@@ -77,5 +79,5 @@ fn a_put_creates_a_missing_lease_unless_it_names_a_uid() {
     assert_eq!(put(json!({"uid": "old"})), Err(ApiError::Conflict));
     assert!(put(json!({})).is_ok());
     let oversized = put(json!({"annotations": {"entry": "x".repeat(256 << 10)}}));
-    assert!(matches!(oversized, Err(ApiError::Refused(_))));
+    assert_matches!(oversized, Err(ApiError::Refused(_)));
 }

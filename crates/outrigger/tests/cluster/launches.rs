@@ -3,7 +3,7 @@
 //! Only the socket and the listen addresses are replaced. The tests of `cli` check those, and
 //! follow every other flag to its setting.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{assert_matches, collections::BTreeMap, path::Path};
 
 use outrigger_core::{roles::Role, views::Kind};
 use outrigger_testkit::{Launch, Site, crds, driver::wire::volume_capability::AccessType};
@@ -89,7 +89,7 @@ async fn attachers() -> Result<()> {
         let capability = lab.driver.calls(Method::Publish).remove(0).capability;
         let access = capability.and_then(|capability| capability.access_type);
         let fs_type = container.flag("default-fstype");
-        assert!(matches!(access, Some(AccessType::Mount(mount)) if mount.fs_type == fs_type));
+        assert_matches!(access, Some(AccessType::Mount(mount)) if mount.fs_type == fs_type);
         container.check_lease(Role::Attacher).await
     })
     .await

@@ -47,7 +47,7 @@ impl Names<'_> {
 
     pub fn secret(&self, parameters: &Parameters, purpose: Purpose) -> Result<Option<Key>, String> {
         let in_name = &|token: &str| {
-            let annotation = || token.strip_prefix("pvc.annotations['")?.strip_suffix("']");
+            let annotation = || token.strip_circumfix("pvc.annotations['", "']");
             let value = match token {
                 "pvc.name" => self.claim.name(),
                 _ => self.annotations.get(annotation()?)?,

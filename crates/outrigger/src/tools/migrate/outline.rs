@@ -33,13 +33,13 @@ pub fn documents(text: &str) -> Result<Vec<Node>, String> {
         let (event, span) = event.map_err(|error| error.to_string())?;
         let range = span.byte_range().unwrap_or_default();
         let node = match event {
-            Event::MappingStart(style, ..) | Event::SequenceStart(style, ..) => {
-                let is_mapping = matches!(event, Event::MappingStart(..));
+            Event::MappingStart { style, .. } | Event::SequenceStart { style, .. } => {
+                let is_mapping = matches!(event, Event::MappingStart { .. });
                 let is_flow = style == StructureStyle::Flow;
                 open.push(Node { range, is_mapping, is_flow, ..Node::default() });
                 continue;
             }
-            Event::MappingEnd | Event::SequenceEnd => {
+            Event::MappingEnd { .. } | Event::SequenceEnd { .. } => {
                 let mut node = open.pop().unwrap_or_default();
                 // A block has no mark at its end, and an omitted value no text.
                 let last = node.children.iter().rfind(|child| !child.range.is_empty());
@@ -50,12 +50,12 @@ pub fn documents(text: &str) -> Result<Vec<Node>, String> {
                 };
                 node
             }
-            Event::Scalar(scalar, ..) => {
+            Event::Scalar { value, .. } => {
                 let length = text.get(range.clone()).unwrap_or_default().trim_end().len();
                 let range = range.start..range.start + length;
-                Node { range, scalar: scalar.into(), ..Node::default() }
+                Node { range, scalar: value.into(), ..Node::default() }
             }
-            Event::Alias(_) => Node { range, ..Node::default() },
+            Event::Alias { .. } => Node { range, ..Node::default() },
             _ => continue,
         };
         if let Some(parent) = open.last_mut() {
