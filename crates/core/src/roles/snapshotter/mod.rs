@@ -108,9 +108,12 @@ impl Planner for Snapshotter {
         memory.digest(content, &self.0, cx.now.instant);
         record(memory, content, cx)?;
 
+        // A marker that was just written stands for no call yet, but a content that is let go with
+        // it could vanish late, during the create that a later plan makes on its account.
+        let is_own_marker = cx.has_just_written() && !is_leaving(content);
         if volumes(content).is_none() || content.status.is_ready() {
             memory.is_unsure = false;
-        } else if content.is_marked && !memory.is_unsure && !cx.has_just_written() {
+        } else if content.is_marked && !memory.is_unsure && !is_own_marker {
             // An earlier leader may since have finished its call, and even deleted the snapshot.
             cx.confirm(content.form.names().content, &content.meta.key)?;
             memory.is_unsure = true;

@@ -4,6 +4,7 @@ use outrigger_core::{
     roles::snapshotter,
     views::snapshot::names::GROUP_HANDLE,
 };
+use outrigger_sim::api::Author;
 
 use super::*;
 use crate::SECOND;
@@ -112,4 +113,22 @@ fn a_marker_that_is_erased_during_the_call_is_put_back() {
     stage.api.patch(&content, json!({"metadata": {"annotations": {marker: null}}})).unwrap();
     stage.settle();
     assert!(stage.api.get(&content).unwrap()["metadata"]["annotations"][marker].is_string());
+}
+
+/// A late removal of the finalizer would otherwise meet the create that the marker calls for.
+#[test]
+fn a_content_that_is_deleted_just_as_it_is_marked_is_not_let_go_with_its_marker() {
+    let mut stage = snapshotting(controlling(asked_for(Form::Single, Value::Null)).api);
+    let (content, names) = (only(SnapshotContent, &stage.api), Form::Single.names());
+    let (id, marking) = stage.requests.remove(0);
+    let marked = stage.api.handle(&marking, Author::Cluster).unwrap();
+    assert!(marked["metadata"]["annotations"][names.marker].is_string());
+
+    let release = json!({"metadata": {"annotations": {names.release: "yes"}}});
+    stage.api.patch(&content, release).unwrap();
+    stage.api.delete(&content).unwrap();
+    stage.watch();
+    stage.give([Input::Response(id, Ok(marked.to_string().into_bytes()))]);
+    assert_eq!(methods(&mut stage), [Method::CreateSnapshot]);
+    assert!(stage.api.get(&content).is_some());
 }
