@@ -63,6 +63,8 @@ pub enum ApiError {
     /// The kind is unknown, as when its CRD is missing.
     #[error("the API server does not serve this kind")]
     NotServed,
+    #[error("the credentials were not accepted: {0}")]
+    Unauthenticated(String),
     /// RBAC does not allow it.
     #[error("{0}")]
     Denied(String),

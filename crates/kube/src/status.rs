@@ -43,7 +43,7 @@ pub fn of_event(json: &str) -> ApiError {
 
 fn classify(Status { code, message, details }: Status) -> ApiError {
     match (code, details.retry_after_seconds) {
-        (401, _) => ApiError::Unreachable(format!("the credentials were not accepted: {message}")),
+        (401, _) => ApiError::Unauthenticated(message),
         // Quota and admission answer 403 too.
         (403, _) if message.contains(" cannot ") && message.contains(" resource \"") => {
             ApiError::Denied(message)

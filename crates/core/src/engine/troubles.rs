@@ -20,6 +20,9 @@ const MEMORY: Duration = Duration::from_secs(60);
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Trouble {
     Unreachable,
+    /// Apart from `Unreachable`, because the server also drops the connection, and a reset that
+    /// came first would hide the cause.
+    Unauthenticated,
     /// The server answers requests for this kind with errors.
     Failing(Kind),
     NotServed(Kind),
@@ -52,14 +55,20 @@ impl Troubles {
         let kind = permission.kind;
         let (trouble, error) = match error {
             Some(error @ ApiError::Unreachable(_)) => (Trouble::Unreachable, error),
+            Some(error @ ApiError::Unauthenticated(_)) => (Trouble::Unauthenticated, error),
             Some(error @ ApiError::Failing(_)) => (Trouble::Failing(kind), error),
             Some(error @ ApiError::NotServed) => (Trouble::NotServed(kind), error),
             Some(error @ ApiError::Denied(_)) => (Trouble::Denied(permission), error),
             Some(ApiError::Throttled(_)) => return self.clear(&Trouble::Unreachable),
             _ => {
-                let denied = Trouble::Denied(permission);
-                let over = [Trouble::Unreachable, Trouble::Failing(kind), Trouble::NotServed(kind)];
-                return over.iter().chain([&denied]).for_each(|trouble| self.clear(trouble));
+                let over = [
+                    Trouble::Unreachable,
+                    Trouble::Unauthenticated,
+                    Trouble::Failing(kind),
+                    Trouble::NotServed(kind),
+                    Trouble::Denied(permission),
+                ];
+                return over.iter().for_each(|trouble| self.clear(trouble));
             }
         };
         if trouble != Trouble::Unreachable {
@@ -111,6 +120,7 @@ impl Trouble {
     fn announce(&self, error: &ApiError) {
         match self {
             Self::Unreachable => warn!(err = %error, "Cannot reach the API server; retrying"),
+            Self::Unauthenticated => warn!(err = %error, "Cannot authenticate; retrying"),
             Self::Failing(kind) => {
                 let resource = kind.resource().plural;
                 warn!(resource, err = %error, "The API server is failing requests; retrying");
@@ -131,6 +141,7 @@ impl Trouble {
     fn retract(&self) {
         match self {
             Self::Unreachable => info!("The API server can be reached again"),
+            Self::Unauthenticated => info!("The credentials are accepted"),
             Self::Failing(kind) | Self::NotServed(kind) => {
                 info!(resource = kind.resource().plural, "The API server serves the resource");
             }

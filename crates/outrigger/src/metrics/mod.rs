@@ -207,6 +207,7 @@ impl Metrics {
         for trouble in &report.troubles {
             let labels = match trouble {
                 Trouble::Unreachable => ["unreachable", "", ""],
+                Trouble::Unauthenticated => ["credentials", "", ""],
                 Trouble::Failing(kind) => ["failing", kind.resource().plural, ""],
                 Trouble::NotServed(kind) => ["not_served", kind.resource().plural, ""],
                 Trouble::Denied(rule) => {

@@ -192,7 +192,9 @@ impl Recorder {
             Ok(_) | Err(ApiError::Conflict) => return,
             Err(ApiError::NotFound) if std::mem::take(&mut pending.exists) => Some(Duration::ZERO),
             Err(ApiError::Throttled(delay)) => Some(delay),
-            Err(ApiError::Failing(_) | ApiError::Unreachable(_)) => Some(TRICKLE * pending.tries),
+            Err(ApiError::Failing(_) | ApiError::Unreachable(_) | ApiError::Unauthenticated(_)) => {
+                Some(TRICKLE * pending.tries)
+            }
             Err(_) => None,
         };
         match retry_after.filter(|_| pending.tries < MAX_TRIES) {

@@ -133,7 +133,7 @@ impl Work {
                 task.steps -= task.steps.min(1);
                 return true;
             }
-            ApiError::Unreachable(_) => {
+            ApiError::Unreachable(_) | ApiError::Unauthenticated(_) => {
                 self.back_off(subject, task, OUTAGE, shared);
                 return false;
             }

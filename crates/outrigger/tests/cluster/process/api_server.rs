@@ -92,15 +92,19 @@ async fn work_goes_on_without_leave_to_send_events() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_rotated_token_is_picked_up() -> Result<()> {
+async fn a_bad_token_is_named_even_after_a_reset_and_a_rotated_one_is_picked_up() -> Result<()> {
     let lab = Lab::new().await?;
+    lab.proxy.rule(|_| Some(Fault::LoseReply));
     lab.scratch.write("token", "an-expired-token")?;
     let user = json!({"tokenFile": lab.scratch.join("token")});
     let kubeconfig = lab.plane.kubeconfig_for(lab.proxy.port, user);
     let flag = format!("--kubeconfig={}", lab.scratch.write("kubeconfig", kubeconfig)?);
     let outrigger = lab.spawn(Path::new(OUTRIGGER), &["csi-resizer", &flag, &lab.driver.flag()])?;
-    outrigger.logs(&["the credentials were not accepted"]).await?;
+    outrigger.logs(&["Cannot reach the API server"]).await?;
+    lab.proxy.heal();
+    outrigger.logs(&["Cannot authenticate", "the credentials were not accepted"]).await?;
     lab.scratch.write("token", format!("{}\r\n", lab.token))?;
+    outrigger.logs(&["The credentials are accepted"]).await?;
     lab.works("work").await
 }
 
